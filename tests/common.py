@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxboost as jb
 
@@ -42,3 +43,13 @@ def regression(n=400, seed=0, levels=None):
 def leaf_of(model, X):
     """Each row's leaf in a model of one tree, numbered by value."""
     return np.unique(model.predict(X, raw=True), return_inverse=True, axis=0)[1].ravel()
+
+
+def assert_same_model(one, other, X, base_margin=None):
+    """The same splits, and all else to rounding."""
+    for name in ("n_splits", "parent", "feature", "threshold", "missing_left", "subset"):
+        assert_array_equal(getattr(one.forest, name), getattr(other.forest, name), name)
+    assert_allclose(*(model.predict(X, raw=True, base_margin=base_margin) for model in (one, other)), atol=1e-7)
+    assert one.history.keys() == other.history.keys()
+    for key, values in one.history.items():
+        assert_allclose(other.history[key], values, rtol=1e-7, err_msg=key)

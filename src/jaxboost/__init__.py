@@ -17,12 +17,14 @@ from jaxboost.plots.history import plot_history
 from jaxboost.plots.loss import plot_loss
 from jaxboost.plots.model import plot_importance, plot_tree
 from jaxboost.replaying.replay import replay
+from jaxboost.training.checkpoint import Checkpoint
 from jaxboost.training.fit import fit
 
 if TYPE_CHECKING:
     from jaxboost.estimators import JaxBoostClassifier, JaxBoostRegressor
 
 __all__ = [
+    "Checkpoint",
     "Comparison",
     "Dataset",
     "JaxBoostClassifier",

@@ -18,6 +18,7 @@ from jaxboost.data.dataset import Dataset
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
+from jaxboost.sharding.shards import Shards
 from jaxboost.training.fit import fit
 from jaxboost.training.options import Columns
 
@@ -57,6 +58,7 @@ class _Booster(BaseEstimator):
     base_learner: str = "tree"
     dtype: Any = None
     backend: str = "auto"
+    mesh: Any = None
     random_state: int | np.random.RandomState | None = 0
     callbacks: Sequence[Callable[[Any], bool | None]] = ()
     verbose: bool | None = None
@@ -72,12 +74,14 @@ class _Booster(BaseEstimator):
         group: Any = None,
     ) -> Self:
         """Train, and keep the result as `model_`. The arguments mean what they do in `jb.fit`."""
-        X = _as_table(X, self)
-        validate_data(self, X, y, skip_check_array=True)
-        loss, y, eval_set = self._task(y, eval_set)
+        with Shards.of(self.mesh).peers.together():
+            X = _as_table(X, self)
+            validate_data(self, X, y, skip_check_array=True)
+            loss, y, eval_set = self._task(y, eval_set)
         options = self.get_params(deep=False) | {"loss": loss}
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
-            options["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
+            seed = check_random_state(self.random_state).randint(2**31 - 1)
+            options["random_state"] = Shards.of(self.mesh).peers.poll(seed)[0]
         rows = {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
         self.model_ = fit(X=X, y=y, eval_set=eval_set, **rows, **options)
         return self
@@ -94,10 +98,13 @@ class _Booster(BaseEstimator):
         return gain / (gain.sum() or 1)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Losses, schedules and metrics are often lambdas or closures, which `pickle` cannot store."""
+        """Losses, schedules and metrics are often lambdas or closures, which `pickle` cannot store.
+
+        Nothing can store a mesh's devices, so the copy has no mesh.
+        """
         state = dict(super().__getstate__())
         parameters = {name: state.pop(name) for name in self.get_params(deep=False)}
-        return state | {"parameters": cloudpickle.dumps(parameters)}
+        return state | {"parameters": cloudpickle.dumps(parameters | {"mesh": None})}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(cloudpickle.loads(state.pop("parameters")) | state)
@@ -188,7 +195,10 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        self.classes_, codes = np.unique(y, return_inverse=True)
+        own, codes = np.unique(y, return_inverse=True)
+        others = Shards.of(self.mesh).peers.poll(own.tolist())
+        self.classes_ = own if len(others) == 1 else np.unique(np.concatenate(others))
+        codes = np.searchsorted(self.classes_, own)[codes]
         if len(self.classes_) == 1:
             raise ValueError(f"y holds only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more.")
         return _class_loss(self.loss, len(self.classes_)), codes, self._coded(eval_set)

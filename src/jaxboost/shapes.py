@@ -26,6 +26,9 @@ class Sizes:
         return padded
 
 
+padded_rows = Sizes(64, least=800)
+
+
 def next_power(size: int, base: int = 2) -> int:
     power = 1
     while power < size:

@@ -10,7 +10,9 @@ from numpy.testing import assert_allclose
 import jaxboost as jb
 from jaxboost.data.rows import Rows
 from jaxboost.losses.binding import bind
-from jaxboost.losses.coupled import shelve
+from jaxboost.losses.shelving import shelf_shapes
+from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.peers import ALONE
 
 
 def pairwise(y, f, mask):
@@ -25,7 +27,7 @@ def centred(y, f):
 
 def derivatives(loss, y, f, **rows):
     with jax.enable_x64(True):
-        objective = bind(loss, Rows.of(table(y), y, **rows), np.dtype(float), len(y), {})
+        objective = bind(loss, Rows.of(table(y), y, **rows), np.dtype(float), Deal.whole(len(y)), {})
         return [np.asarray(part)[0] for part in jax.jit(lambda o, f: o.derivatives(f))(objective, f[None])]
 
 
@@ -45,7 +47,7 @@ def test_a_batch_gets_the_diagonal_and_not_the_row_sum(n, tolerance):
 
 def test_one_long_group_does_not_pad_the_others():
     group = np.repeat(np.arange(5001), [4000] + [8] * 5000)
-    assert sum(len(rows) * rows.shape[1] ** 2 for rows, _ in shelve(group)) < 1.1 * 4000**2
+    assert sum(count * length**2 for count, length in shelf_shapes([group], ALONE).values()) < 1.1 * 4000**2
 
 
 def test_groups_train_from_a_flat_start_and_log_the_mean_over_groups():

@@ -13,11 +13,12 @@ from scipy.special import expit
 import jaxboost as jb
 from jaxboost.data.rows import Rows
 from jaxboost.losses.binding import bind
+from jaxboost.sharding.deal import Deal
 
 
 def derivatives(loss, y, f):
     with jax.enable_x64(True):
-        objective = bind(jb.Loss(loss), Rows.of(table(f), y), np.dtype(float), len(f), {})
+        objective = bind(jb.Loss(loss), Rows.of(table(f), y), np.dtype(float), Deal.whole(len(f)), {})
         results = jax.jit(lambda o, f: (o.losses(f), *o.derivatives(f)))(objective, np.array([f], float))
     return [np.ravel(result) for result in results]
 

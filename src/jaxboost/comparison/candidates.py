@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import NAMED, Method
+from jaxboost.training.checkpoint import Checkpoint
 from jaxboost.training.options import Options
 
 ROW_OPTIONS = ("sample_weight", "base_margin", "group")
@@ -74,6 +75,8 @@ def _candidate(loss: Loss, shared: Mapping[str, Any], own: dict[str, Any], cell:
             raise ValueError(f"{name} must be the same for every method, or scores differ in kind. Pass it to compare.")
     if "eval_set" in options:
         raise ValueError("compare makes its own eval_set. To choose the rows, pass splits=[(train, valid, test)].")
+    if any(isinstance(callback, Checkpoint) for callback in options.get("callbacks", ())):
+        raise ValueError("compare runs many fits, and a Checkpoint holds only one. Leave it out of callbacks.")
     own_loss = as_loss(options.pop("loss", loss))
     if not Options.of(options | {"eval_set": ()}).n_estimators:
         raise ValueError("n_estimators must be 1 or more, so that there is a round to choose.")

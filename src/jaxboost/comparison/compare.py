@@ -16,6 +16,7 @@ from jaxboost.comparison.source import Source
 from jaxboost.comparison.splits import given_splits, random_splits
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
+from jaxboost.sharding.shards import Shards
 
 
 def compare(
@@ -58,6 +59,8 @@ def compare(
         raise TypeError(f"metric must be a function metric(y, prediction); got {metric!r}.")
     if "method" in options:
         raise TypeError('compare takes several methods: write methods=["newton", "auto"], not method=.')
+    if Shards.of(options.get("mesh")).peers.count > 1:
+        raise ValueError("compare splits and scores the rows of one process, so mesh must hold only its own devices.")
     loss, source = as_loss(loss), Source.of(X, y, options)
     options = {name: value for name, value in options.items() if name not in ROW_OPTIONS}
     field = candidates(loss, methods, grid, options)

@@ -4,6 +4,7 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,6 +13,7 @@ from jax import Array
 from jaxboost.data.schema import Schema
 from jaxboost.kernels import Kernels
 from jaxboost.shapes import Sizes, next_power, pad_to, shareable_zeros
+from jaxboost.sharding.peers import ALONE, Peers
 
 _SAMPLE_ROWS = 2**17
 _CHUNK_VALUES = 2**20
@@ -69,25 +71,28 @@ def chunks(matrix: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
         yield slice(first, first + len(chunk)), pad_to(chunk, length)
 
 
-def find_edges(matrix: np.ndarray, schema: Schema, max_bins: int) -> Edges:
-    size = max(_SAMPLE_ROWS, 32 * max_bins)
+def find_edges(matrix: np.ndarray, schema: Schema, max_bins: int, peers: Peers = ALONE) -> Edges:
+    """The edges that one process would find, if it held the rows of all in turn."""
+    size, (first, total) = max(_SAMPLE_ROWS, 32 * max_bins), peers.span(len(matrix))
     sample = matrix
-    if len(matrix) > size:
-        sample = matrix[np.sort(np.random.default_rng(0).choice(len(matrix), size, replace=False))]
+    if total > size:
+        chosen = np.sort(np.random.default_rng(0).choice(total, size, replace=False)) - first
+        sample = matrix[chosen[(chosen >= 0) & (chosen < len(matrix))]]
 
     def edges_of(j: int) -> tuple[np.ndarray, np.ndarray]:
         if schema.kinds[j] == "category":
             edges = level_edges(schema.levels[j])
             return edges, np.zeros(len(edges), bool)
-        values, counts = _distinct(sample[:, j])
+        values, counts = _distinct(sample[:, j], peers)
         if len(values) <= max_bins and sample is not matrix:  # the sample may have missed a rare value
-            values, counts = _distinct(matrix[:, j])
+            values, counts = _distinct(matrix[:, j], peers)
         last = np.arange(len(values) - 1) if len(values) <= max_bins else _even_cuts(counts, max_bins)
         edges = _between(values[last].astype(float), values[last + 1].astype(float))
         return edges, _merged_in_float32(values, last, edges) if len(edges) else np.zeros(0, bool)
 
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1) if matrix.size > 2**20 else 1) as pool:
-        return Edges(*zip(*pool.map(edges_of, range(matrix.shape[1])), strict=True))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        each: Any = pool.map if matrix.size > 2**20 and peers.count == 1 else map  # peers must hear of them in order
+        return Edges(*zip(*each(edges_of, range(matrix.shape[1])), strict=True))
 
 
 def level_edges(levels: Sequence[str]) -> np.ndarray:
@@ -95,8 +100,12 @@ def level_edges(levels: Sequence[str]) -> np.ndarray:
     return np.arange(len(levels) - 1.0)
 
 
-def _distinct(column: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(column: np.ndarray, peers: Peers) -> tuple[np.ndarray, np.ndarray]:
     values, counts = np.unique(column, return_counts=True)
+    if peers.count > 1:
+        everyones, weights = np.hstack(peers.gather(np.stack([values, counts], dtype=float)))
+        values, index = np.unique(everyones, return_inverse=True)
+        counts = np.bincount(index, weights).astype(int)
     return (values[:-1], counts[:-1]) if np.isnan(values[-1]) else (values, counts)
 
 

@@ -61,6 +61,11 @@ def as_labels(column: Column) -> tuple[list[str | None], np.ndarray]:
     return [None, *map(_text, distinct)], index
 
 
+def is_blank(column: Column) -> bool:
+    """Whether every value is missing, so that the column's type says nothing."""
+    return not isinstance(column, np.ndarray) and bool(column.is_null().all())
+
+
 def _present(series: Column, present: np.ndarray) -> Column:
     return series if present.all() else series[np.flatnonzero(present)]
 

@@ -11,13 +11,16 @@ from jax import Array
 
 from jaxboost import kernels
 from jaxboost.checks import check_columns, check_integer
+from jaxboost.data.agreement import agreed_rows, agreed_schema
 from jaxboost.data.binning import find_edges
 from jaxboost.data.rows import Rows
 from jaxboost.data.schema import Schema
 from jaxboost.kernels.layout import TILE
-from jaxboost.shapes import Sizes, next_power, shareable_zeros
+from jaxboost.shapes import Sizes, next_power, padded_rows, shareable_zeros
+from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.peers import Peers
+from jaxboost.sharding.shards import Shards
 
-padded_rows = Sizes(64, least=800)
 _padded_cells = Sizes(4 * TILE, least=24 * TILE)
 
 
@@ -35,11 +38,8 @@ class Bins:
     subset_words: int = dataclasses.field(metadata={"static": True})
     has_missing: bool = dataclasses.field(metadata={"static": True})  # in a feature that is not categorical
 
-    def first(self, rows: int) -> Self:
-        if rows == len(self.by_row):
-            return self
-        by_row, by_column = jax.device_put((np.asarray(self.by_row)[:rows], np.asarray(self.by_column)[:, :rows]))
-        return dataclasses.replace(self, by_row=by_row, by_column=by_column)
+    def dealt(self, deal: Deal) -> Self:
+        return dataclasses.replace(self, by_row=deal.put(self.by_row), by_column=deal.put(self.by_column, 1))
 
 
 class Dataset:
@@ -61,12 +61,15 @@ class Dataset:
         max_bins: int = 255,
         categorical_features: Iterable[int | str] | None = None,
         backend: str = "auto",
+        mesh: jax.sharding.Mesh | None = None,
         schema: Schema | None = None,
     ) -> None:
         self.max_bins = check_integer("max_bins", max_bins, 2, 65_535)
-        self.rows = Rows.of(X, y, sample_weight, base_margin, group)
-        categorical = check_columns("categorical_features", categorical_features)
-        self._bin(schema or Schema.of(self.rows.table, categorical), kernels.choose(backend))
+        with (peers := Shards.of(mesh).peers).together():
+            self.rows = Rows.of(X, y, sample_weight, base_margin, group)
+            categorical = check_columns("categorical_features", categorical_features)
+            schema = schema or agreed_schema(Schema.of(self.rows.table, categorical), self.rows.table, peers)
+            self._bin(schema, kernels.choose(backend), peers)
 
     def __len__(self) -> int:
         """The number of rows of positive weight."""
@@ -75,24 +78,27 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} rows, {len(self.schema.kinds):,} features, max_bins={self.max_bins})"
 
-    def recoded(self, schema: Schema, kernels: kernels.Kernels) -> Self:
-        """The same rows, with their columns and codes as an earlier model knows them."""
-        if schema == self.schema:
+    def recoded(self, schema: Schema | None, kernels: kernels.Kernels, peers: Peers) -> Self:
+        """The same rows, with their columns and codes as an earlier model knows them, and as the peers do."""
+        if peers == self._peers and schema in (None, self.schema):
             return self
+        unlearnt = dataclasses.replace(self.schema, levels=((),) * len(self.schema.levels))
         other = copy.copy(self)
-        other._bin(schema, kernels)
+        other._bin(schema or agreed_schema(unlearnt, self.rows.table, peers), kernels, peers)
         return other
 
-    def _bin(self, schema: Schema, kernels: kernels.Kernels) -> None:
-        self.schema = schema.learn_levels(self.rows.table)
+    def _bin(self, schema: Schema, kernels: kernels.Kernels, peers: Peers) -> None:
+        peers.agree("max_bins", self.max_bins)
+        self._peers, self.rows = peers, agreed_rows(self.rows, peers)
+        self.schema = schema.learn_levels(self.rows.table, peers)
         matrix = self.schema.encode(self.rows.table)
-        self.edges = find_edges(matrix, self.schema, self.max_bins)
+        self.edges = find_edges(matrix, self.schema, self.max_bins, peers)
         with jax.enable_x64(True):
             by_column = self.edges.bins(matrix, padded_rows.at_least(len(self)), kernels)
-        self.bins = _lay_out(by_column, len(self), self.edges.n_bins, self.schema.categorical)
+        self.bins = _lay_out(by_column, len(self), self.edges.n_bins, self.schema.categorical, peers)
 
 
-def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.ndarray) -> Bins:
+def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.ndarray, peers: Peers) -> Bins:
     by_row = shareable_zeros(by_column.T.shape, by_column.dtype)
     for first in range(0, n, 4096):  # a block at a time stays in the cache
         by_row[first : first + 4096] = by_column[:, first : first + 4096].T
@@ -100,16 +106,16 @@ def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.
     offsets = TILE * np.cumsum([0, *tiles], dtype=np.int32)
     # Features with a full set of bins are as wide in every fold, and need no room to differ.
     cells = offsets[-1] if len(n_bins) > 3 and (n_bins % 256 == 255).all() else _padded_cells.at_least(int(offsets[-1]))
-    feature_of_tile = np.searchsorted(offsets[1:-1], np.arange(0, cells, TILE), side="right").astype(np.int32)
+    feature_of_tile = np.searchsorted(offsets[1:-1], np.arange(0, peers.max(cells), TILE), side="right")
     arrays: dict[str, Any] = {
         "by_row": by_row,
         "by_column": by_column,
         "offsets": offsets,
-        "feature_of_tile": feature_of_tile,
+        "feature_of_tile": feature_of_tile.astype(np.int32),
     }
     arrays |= {"n_bins": n_bins, "categorical": categorical if categorical.any() else None}
     return Bins(
         **jax.device_put(arrays),
         subset_words=next_power(tiles[categorical].max()) if categorical.any() else 0,
-        has_missing=bool((by_column[:, :n].min(axis=1) == 0)[~categorical].any()),
+        has_missing=bool(peers.max((by_column[:, :n].min(axis=1) == 0)[~categorical].any())),
     )

@@ -21,6 +21,7 @@ class Rows:
     weight: np.ndarray | None
     margin: np.ndarray | None
     group: np.ndarray | None  # codes 0…groups−1
+    group_names: list[str]  # by code
 
     @classmethod
     def of(cls, X: Any, y: Any, sample_weight: Any = None, base_margin: Any = None, group: Any = None) -> Self:
@@ -43,8 +44,8 @@ class Rows:
         elif y is not None:
             y = target("y", y)
         margin = None if base_margin is None else read_margin(base_margin, n, keep)
-        groups = None if group is None else _groups(group, n, keep)
-        return cls(table[keep], y, None if weight is None else weight[keep], margin, groups)
+        groups = (None, []) if group is None else _groups(group, n, keep)
+        return cls(table[keep], y, None if weight is None else weight[keep], margin, *groups)
 
     def __len__(self) -> int:
         return len(self.table)
@@ -113,7 +114,7 @@ def _weights(sample_weight: Any, n: int) -> np.ndarray:
     return weight
 
 
-def _groups(group: Any, n: int, keep: Any) -> np.ndarray:
+def _groups(group: Any, n: int, keep: Any) -> tuple[np.ndarray, list[str]]:
     column = nw.from_native(group, series_only=True, pass_through=True)
     column = column if isinstance(column, nw.Series) else np.asarray(column)
     if column.shape != (n,):
@@ -124,4 +125,5 @@ def _groups(group: Any, n: int, keep: Any) -> np.ndarray:
     labels, index = as_labels(column)
     if np.array([label is None for label in labels])[index[keep]].any():
         raise ValueError("group has missing values; give every row a group.")
-    return np.unique(index[keep], return_inverse=True)[1]
+    present, codes = np.unique(index[keep], return_inverse=True)
+    return codes, [str(labels[i]) for i in present]

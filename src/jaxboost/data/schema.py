@@ -11,6 +11,7 @@ import numpy as np
 import scipy.sparse
 
 from jaxboost.data.columns import Column, as_labels, as_numbers, natural_kind
+from jaxboost.sharding.peers import ALONE, Peers
 
 MOST_LEVELS = 65_535
 KINDS = ("number", "time", "duration", "category")
@@ -51,7 +52,7 @@ class Schema:
             raise ValueError(f"X has columns whose names read the same: {names}. Rename them.")
         schema = cls(names, ("number",) * width, ((),) * width)
         listed = {schema.position(column, "categorical_features") for column in categorical}
-        kinds = ("category" if j in listed else natural_kind(c) for j, c in enumerate(schema._columns(table)))
+        kinds = ("category" if j in listed else natural_kind(c) for j, c in enumerate(schema.columns(table)))
         return dataclasses.replace(schema, kinds=tuple(kinds))
 
     @property
@@ -75,21 +76,23 @@ class Schema:
             f"{len(self.kinds) - 1}."
         )
 
-    def learn_levels(self, table: Table) -> Self:
+    def learn_levels(self, table: Table, peers: Peers = ALONE) -> Self:
         """With the table's labels added after those already known, so that known codes stay the same."""
         levels = list(self.levels)
-        for j, column in enumerate(self._columns(table)):
+        for j, column in enumerate(self.columns(table)):
             if self.kinds[j] == "category":
                 with self._blame(j):
-                    found = {label for label in as_labels(column)[0] if label is not None}
-                    levels[j] += tuple(sorted(found - set(levels[j])))
-                    if len(levels[j]) > MOST_LEVELS:
+                    own = list({label for label in as_labels(column)[0] if label is not None})
+                found = set().union(*peers.poll(own))
+                levels[j] += tuple(sorted(found - set(levels[j])))
+                if len(levels[j]) > MOST_LEVELS:
+                    with self._blame(j):
                         raise ValueError(f"it has {len(levels[j]):,} categories, and the limit is {MOST_LEVELS:,}")
         return dataclasses.replace(self, levels=tuple(levels))
 
     def encode(self, table: Table) -> np.ndarray:
         """Numbers [rows, columns]: categories as their codes, and NaN for missing or unseen."""
-        columns = self._columns(table)
+        columns = self.columns(table)
         if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and "category" not in self.kinds:
             return table
         matrix = np.empty((len(table), len(self.kinds)), order="F")
@@ -103,7 +106,7 @@ class Schema:
                     matrix[:, j] = as_numbers(column, self.kinds[j])
         return matrix
 
-    def _columns(self, table: Table) -> Iterable[Column]:
+    def columns(self, table: Table) -> Iterable[Column]:
         """The table's columns in this schema's order: by name where both have names, else by position."""
         if self.names and not isinstance(table, np.ndarray):
             own = {str(name): name for name in table.columns}

@@ -17,6 +17,7 @@ from jaxboost.losses import binding
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.losses.objective import Objective
 from jaxboost.losses.start import Start
+from jaxboost.sharding.deal import Deal
 from jaxboost.training.options import Options
 from jaxboost.training.starting import find_start
 
@@ -70,7 +71,8 @@ def _rows(y: Any, group: Any) -> Rows:
 
 def _begin(loss: Loss, rows: Rows) -> tuple[Objective, Start, dict[str, str]]:
     """At f0; or if only the search for f0 fails, at 0 with the reason."""
-    arguments = kernels.available(), loss, rows, _FLOAT, len(rows), binding.refresh_program(loss, rows, _FLOAT)
+    refresh = binding.refresh_program(loss, rows, _FLOAT)
+    arguments = kernels.available(), loss, rows, _FLOAT, Deal.whole(len(rows)), refresh
     try:
         return *find_start(*arguments, Options()), {}
     except ValueError as error:
@@ -84,7 +86,7 @@ def _as_written(loss: Loss, rows: Rows, objective: Objective) -> Objective:
         return jax.lax.scan(lambda *_: (None, loss.fn(*given, **args)), None, length=1)[1]
 
     sealed = dataclasses.replace(loss, fn=in_a_loop)
-    return binding.bind(sealed, rows, _FLOAT, len(rows), objective.args).replace(params=objective.params)
+    return binding.bind(sealed, rows, _FLOAT, Deal.whole(len(rows)), objective.args).replace(params=objective.params)
 
 
 def _scans(objective: Objective, start: Start) -> list[Scan]:

@@ -13,12 +13,15 @@ from jax import ShapeDtypeStruct as Shape
 from jax.experimental import checkify
 
 from jaxboost.compiling import QUICKLY
+from jaxboost.data.agreement import check_whole_groups
 from jaxboost.data.rows import Rows, margin_scores
-from jaxboost.losses.coupled import BatchObjective, GroupObjective, Shelf, shelve
+from jaxboost.losses.coupled import BatchObjective
 from jaxboost.losses.loss import Loss
 from jaxboost.losses.objective import Objective, RowObjective
+from jaxboost.losses.shelving import group_objective
 from jaxboost.losses.tracing import Program, trace
-from jaxboost.shapes import pad_to
+from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.shards import Shards
 
 
 def may_pad(loss: Loss) -> bool:
@@ -26,23 +29,30 @@ def may_pad(loss: Loss) -> bool:
     return loss.over != "batch" and loss.refresh is None
 
 
-def bind(loss: Loss, rows: Rows, dtype: np.dtype, length: int, args: dict[str, Any]) -> Objective:
-    """The objective over these rows, padded to `length`. Call it with JAX's x64 mode on."""
-    _check_layout(loss, rows)
+def bind(loss: Loss, rows: Rows, dtype: np.dtype, deal: Deal, args: dict[str, Any]) -> Objective:
+    """The objective over these rows, spread and padded as dealt. Call it with JAX's x64 mode on."""
+    _check_layout(loss, rows, deal)
+    if deal.shards.mesh is None:
+        return _check_labels(_objective(loss, rows, dtype, deal, args))
+    bind(loss, rows, dtype, Deal.of(Shards(), len(rows)), args)  # each process checks its own labels
+    return _objective(loss, rows, dtype, deal, args)
+
+
+def _objective(loss: Loss, rows: Rows, dtype: np.dtype, deal: Deal, args: dict[str, Any]) -> Objective:
     y = targets(loss, rows, dtype)
     weight = np.ones(len(rows), dtype) if rows.weight is None else rows.weight.astype(dtype)
-    margin = np.zeros((1, loss.n_outputs))
+    margin: Any = np.zeros((loss.n_outputs, 1), dtype)
     if rows.margin is not None:
-        margin = pad_to(margin_scores(rows.margin, len(rows), loss.n_outputs), length, None)
+        margin = deal.put(margin_scores(rows.margin, len(rows), loss.n_outputs).T.astype(dtype), 1, None)
     params = jax.tree.map(lambda leaf: np.array(leaf, dtype), loss.params)
     fields: dict[str, Any] = {
-        "y": jax.tree.map(lambda column: pad_to(column, length, None), y),
-        "weight": pad_to(weight, length),
-        "margin": np.ascontiguousarray(margin.T, dtype),
+        "y": jax.tree.map(lambda column: deal.put(column, fill=None), y),
+        "weight": deal.put(weight),
+        "margin": margin,
         "params": params,
         "args": args,
         "curvature": None,
-        "total_weight": weight.sum(dtype=float),
+        "total_weight": deal.peers.sum(weight.sum(dtype=float)),
     }
 
     def arguments(*leading: int) -> tuple[Any, ...]:
@@ -57,14 +67,13 @@ def bind(loss: Loss, rows: Rows, dtype: np.dtype, length: int, args: dict[str, A
         fields["curvature"] = trace("curvature", row_curvature(loss, loss.curvature), *arguments())
     objective: Objective
     if rows.group is not None and loss.over == "group":
-        objective = _group_objective(fields, rows.group, program)
+        check_whole_groups(rows, deal.peers)
+        objective = group_objective(fields, rows.group, weight, deal, program)
     elif loss.over == "batch":
-        objective = BatchObjective(**fields, program=program(length))
+        objective = BatchObjective(**fields, program=program(deal.length))
     else:
         objective = RowObjective(**fields, program=program())
-    objective = jax.device_put(objective)
-    _check_labels(objective)
-    return objective
+    return deal.shards.share(objective)
 
 
 def targets(loss: Loss, rows: Rows, dtype: np.dtype) -> Any:
@@ -139,30 +148,18 @@ def row_curvature(loss: Loss, curvature: Callable[..., Any]) -> Callable[..., Ar
     return matrix_or_diagonal
 
 
-def _check_layout(loss: Loss, rows: Rows) -> None:
+def _check_layout(loss: Loss, rows: Rows, deal: Deal) -> None:
+    if deal.shards.mesh is not None and not may_pad(loss):
+        name = getattr(loss.fn, "__name__", type(loss.fn).__name__)
+        cause, cure = ('over="batch"', 'over="group"') if loss.over == "batch" else ("refresh=", "fixed args=")
+        raise ValueError(
+            f"The loss {name!r} has {cause}, which must see all the rows at once, so it cannot go with mesh=. "
+            f"Write it with {cure}, or leave mesh out."
+        )
     if loss.over == "group" and rows.group is None:
         raise ValueError('A loss with over="group" needs group=, each row\'s group id; for eval_set, in a jb.Dataset.')
     if loss.over == "batch" and rows.weight is not None:
         raise ValueError('A loss with over="batch" cannot take sample_weight. Put the weights in y, as a dict entry.')
-
-
-def _group_objective(fields: dict[str, Any], group: np.ndarray, program: Callable[[int], Program]) -> Objective:
-    shelves, weight = shelve(group), fields["weight"]
-    rows, mask = (np.concatenate([part.ravel() for part in parts]) for parts in zip(*shelves, strict=True))
-    lengths = np.concatenate([np.full(len(own), own.shape[1]) for own, _ in shelves])
-    position = np.zeros(len(weight), np.int32)
-    position[rows[mask]] = np.flatnonzero(mask)
-    unit = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)[position]
-    unit_weight = (weight[rows] * mask)[np.cumsum(lengths) - lengths]
-    if (weight != unit_weight[unit])[: len(group)].any():
-        raise ValueError("A group loss weighs whole groups, so sample_weight must be the same within each group.")
-    return GroupObjective(
-        **fields | {"total_weight": unit_weight.sum(dtype=float)},
-        shelves=tuple(Shelf(own, mask, program(own.shape[1])) for own, mask in shelves),
-        position=position,
-        unit=unit,
-        unit_weight=unit_weight,
-    )
 
 
 @functools.partial(jax.jit, compiler_options=QUICKLY)
@@ -172,11 +169,11 @@ def _checked_losses(objective: Objective) -> tuple[checkify.Error, Array]:
     return checkify.checkify(objective.losses, checkify.index_checks)(scores)
 
 
-def _check_labels(objective: Objective) -> None:
+def _check_labels(objective: Objective) -> Objective:
     """JAX clamps an index that is too large and wraps a negative one. Either would train on the wrong class."""
     programs = [p for p in jax.tree.leaves(objective, lambda x: isinstance(x, Program)) if isinstance(p, Program)]
     if not any(program.code.primitives & {"gather", "dynamic_slice"} for program in programs):
-        return
+        return objective
     outputs, (y, structure) = len(objective.margin), jax.tree.flatten(jax.device_get(objective.y))
 
     def wraps(i: int) -> bool:
@@ -196,3 +193,4 @@ def _check_labels(objective: Objective) -> None:
             f"The loss indexes an array out of range. y holds {ranges}, and labels used as f[y] must be "
             f"0…{outputs - 1} when n_outputs={outputs}."
         )
+    return objective

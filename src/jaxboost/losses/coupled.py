@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxboost.losses.objective import Objective, nudge
@@ -79,6 +78,8 @@ class GroupObjective(Objective):
     position: Any  # int32[rows]: each row's place in the shelves, flattened and joined
     unit: Any  # int32[rows]: its group's place there
     unit_weight: Array
+    unit_rank: Any  # int32[units]: numbers the groups of all shards from 0, with −1 for filler
+    n_groups: Any
 
     def _each_group(self, function: Callable[..., Any], *arrays: Array) -> list[Any]:
         """Maps function(program, loss, *blocks) over each shelf; blocks are [length, outputs] of the arrays."""
@@ -93,7 +94,7 @@ class GroupObjective(Objective):
 
                 return function(shelf.program, loss, *(array.T[rows] for array in arrays))
 
-            return lax.map(on_group, (shelf.rows, shelf.mask), batch_size=_together(*shelf.rows.shape))
+            return lax.map(on_group, (shelf.rows, shelf.mask), batch_size=together(*shelf.rows.shape))
 
         return [on_shelf(shelf) for shelf in self.shelves]
 
@@ -112,21 +113,6 @@ class GroupObjective(Objective):
         return jax.tree.map(by_row, *parts)
 
 
-def _together(groups: int, length: int) -> int:
+def together(groups: int, length: int) -> int:
     """How many groups to evaluate at once: all, or a power of two."""
     return min(groups, 1 << max(0, (_PAIRS // length**2).bit_length() - 1))
-
-
-def shelve(group: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Each shelf's rows and mask. Groups with an empty mask fill a shelf out to whole batches."""
-    order, sizes = np.argsort(group, kind="stable"), np.bincount(group)
-    starts, bands = np.cumsum(sizes) - sizes, np.ceil(np.log2(np.maximum(sizes, 32)) / 2 - 0.5)
-    shelves = []
-    for band in np.unique(bands):
-        own = np.flatnonzero(bands == band)
-        length = -(-int(sizes[own].max()) // 4) * 4
-        filler = -len(own) % _together(len(own), length)
-        mask = np.arange(length) < np.pad(sizes[own], (0, filler))[:, None]
-        rows = order[np.pad(starts[own], (0, filler), "edge")[:, None] + np.arange(length) * mask]
-        shelves.append((rows.astype(np.int32), mask))
-    return shelves

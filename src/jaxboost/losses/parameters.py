@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxboost.kernels import Kernels
 from jaxboost.losses.objective import Objective
+from jaxboost.sharding.sums import across
 
 # Rprop reads only the gradient's signs and finds each parameter's own step size, so nothing needs tuning.
 _RPROP = optax.scale_by_rprop(0.01, eta_minus=0.5, eta_plus=1.3, min_step_size=1e-12, max_step_size=1e12)
@@ -34,6 +35,7 @@ def learn(kernels: Kernels, objective: Objective, scores: Array, start: Learnt, 
     def step(_: Array, state: tuple[Any, Any, Learnt]) -> tuple[Any, Any, Learnt]:
         params, optimiser, best = state
         gradient, losses = jax.grad(summed, has_aux=True)(params)
+        gradient = across(gradient)
         now, least = kernels.total(jnp.stack([losses, best.losses]))
         # Outside the loss's domain, the way down is back towards the best point.
         gradient = optax.tree.where(jnp.isfinite(now), gradient, optax.tree.sub(params, best.params))

@@ -8,11 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost.compiling import QUICKLY
 from jaxboost.kernels import Kernels
 from jaxboost.losses.objective import Objective
 from jaxboost.search import Ray, first_minimum_on_host
+from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.shards import Shards, along
 
+_ONE_SHARD = Shards()
 _MOST_STEPS = 100
 _MOST_STARTS = 4  # descents tried when the loss shows itself not convex
 
@@ -22,48 +24,61 @@ def scores_at(objective: Objective, constant: Array) -> Array:
     return jnp.broadcast_to(scores, (len(constant), len(objective.weight)))
 
 
-@functools.partial(jax.jit, static_argnums=0, compiler_options=QUICKLY)
 def _probe(kernels: Kernels, objective: Objective, constant: Array, direction: Array) -> Array:
     scores = scores_at(objective, constant)
-    along = objective.along(scores, jnp.broadcast_to(direction[:, None].astype(scores.dtype), scores.shape))
-    return jnp.concatenate([kernels.total(part[None]) for part in along])
+    parts = objective.along(scores, jnp.broadcast_to(direction[:, None].astype(scores.dtype), scores.shape))
+    return jnp.concatenate([kernels.total(part[None]) for part in parts])
 
 
-@functools.partial(jax.jit, compiler_options=QUICKLY)
-def derivatives_at(objective: Objective, scores: Array) -> tuple[Array, Array, Array]:
-    """The units' losses, g and h."""
+def _derivatives(objective: Objective, scores: Array) -> tuple[Array, Array, Array]:
     return objective.losses(scores), *objective.derivatives(scores)
 
 
+def derivatives_at(objective: Objective, scores: Any, shards: Shards = _ONE_SHARD) -> tuple[Array, Array, Array]:
+    """The units' losses, g and h."""
+    return shards.run(_derivatives, objective, scores, results=(along(0), along(1), along(1)))
+
+
 class Start(NamedTuple):
-    """A constant, with the summed loss and the rows' derivatives there."""
+    """A constant, with this process's rows' derivatives there, and sums over all rows."""
 
     constant: np.ndarray  # [outputs]
     loss: float
     g: np.ndarray  # [outputs, rows]
     h: np.ndarray
+    G: np.ndarray  # [outputs]
+    G_size: np.ndarray  # Σ|g|
+    H_size: np.ndarray  # Σ|h|, where that is finite
+    curved: bool  # whether any h is not 0
+    concave: bool  # whether any is negative
 
 
 class Constants:
     """The loss as a function of one constant for every row."""
 
-    def __init__(self, kernels: Kernels, objective: Objective, n: int) -> None:
-        self._kernels, self._objective, self._n = kernels, objective, n
-        self._length = len(objective.weight)
+    def __init__(self, kernels: Kernels, objective: Objective, deal: Deal) -> None:
+        self._kernels, self._objective, self._deal, self._peers = kernels, objective, deal, deal.peers
         self._eps = float(jnp.finfo(objective.weight.dtype).eps)
         self._axes = np.eye(len(objective.margin))
+        self._margin = np.asarray(objective.margin) if objective.margin.shape[1] == 1 else deal.get(objective.margin, 1)
         # Within a coupled loss, rounding builds up across the rows.
         self._balance = 16 * self._eps if objective.separable else self._eps**0.6
 
     def at(self, constant: np.ndarray) -> Start:
-        margin = np.asarray(self._objective.margin)
-        scores = np.broadcast_to(margin + constant[:, None].astype(margin.dtype), (len(margin), self._length))
-        g, h = (np.asarray(part)[:, : self._n] for part in derivatives_at(self._objective, scores)[1:])
-        return Start(constant, self.loss(constant), g, h)
+        deal, scores = self._deal, self._margin + constant[:, None].astype(self._margin.dtype)
+        scores = deal.put(np.broadcast_to(scores, (len(constant), sum(deal.sizes))), 1, None)
+        g, h = (deal.get(part, 1) for part in derivatives_at(self._objective, scores, deal.shards)[1:])
+        with np.errstate(invalid="ignore"):
+            sums = [part.sum(1, dtype=float) for part in (g, abs(g), np.where(np.isfinite(h), abs(h), 0))]
+            G, G_size, H_size, curved, concave = self._peers.sum([*sums, h.any(1), (h < 0).any(1)])
+        return Start(constant, self.loss(constant), g, h, G, G_size, H_size, bool(curved.any()), bool(concave.any()))
 
     def loss(self, constant: np.ndarray) -> float:
-        loss = float(np.asarray(_probe(self._kernels, self._objective, constant, constant))[0])
+        loss = float(self._probe(constant, constant)[0])
         return loss if np.isfinite(loss) else np.inf
+
+    def _probe(self, constant: np.ndarray, direction: np.ndarray) -> np.ndarray:
+        return np.asarray(self._deal.shards.run(_probe, self._objective, constant, direction, static=(self._kernels,)))
 
     def minimum(self) -> Start:
         """The best constant; where the loss is not finite anywhere that was tried, the last one tried."""
@@ -71,7 +86,7 @@ class Constants:
         free = [axis for axis in self._axes if not self._is_flat(origin, axis)]
         first, *others = self._starts(origin, free)
         best = self._descend(first, free)
-        if len(self._axes) == 1 and (best.h < 0).any():
+        if len(self._axes) == 1 and best.concave:
             for start in others[: _MOST_STARTS - 1]:
                 other = self._descend(start, free)
                 best = other if self._is_lower(other.loss, best.loss) else best
@@ -81,27 +96,26 @@ class Constants:
         return loss < than and (than == np.inf or than - loss > 64 * self._eps * abs(than))
 
     def _is_flat(self, at: Start, axis: np.ndarray) -> bool:
-        if not (np.isfinite(at.loss) and (axis @ at.g).any() and self._is_balanced(at, axis)):
+        if not (np.isfinite(at.loss) and at.G_size[axis.argmax()] and self._is_balanced(at, axis)):
             return False
         return all(abs(self.loss(side * axis) - at.loss) <= self._balance * abs(at.loss) for side in (-1, 1))
 
     def _is_balanced(self, at: Start, axis: np.ndarray) -> bool:
-        g = at.g[axis.argmax()]
-        return bool(abs(g.sum(dtype=float)) <= self._balance * abs(g).sum(dtype=float))
+        return bool(abs(at.G[axis.argmax()]) <= self._balance * at.G_size[axis.argmax()])
 
     @functools.cached_property
     def _targets(self) -> list[np.ndarray]:
         """Each column of y, less the margin: where kinks lie, and where a redescending loss is not flat."""
-        margin = np.asarray(self._objective.margin)[0, : self._n]
-        arrays = (np.asarray(y)[: self._n].reshape(self._n, -1) for y in jax.tree.leaves(self._objective.y))
-        return [column - margin for array in arrays for column in array.T[: max(4, len(self._axes))]]
+        arrays = (self._deal.get(y).reshape(sum(self._deal.sizes), -1) for y in jax.tree.leaves(self._objective.y))
+        return [column - self._margin[0] for array in arrays for column in array.T[: max(4, len(self._axes))]]
 
     def _starts(self, origin: Start, free: list[np.ndarray]) -> list[np.ndarray]:
         """Constants to descend from, best first. With several outputs, each takes its best value in turn."""
-        levels = np.linspace(0, 1, 17)[1:-1] if len(self._axes) == 1 else [0.1, 0.5, 0.9]
-        values = {1.0}
+        levels = np.linspace(0, 1, 17)[1:-1] if len(self._axes) == 1 else np.array([0.1, 0.5, 0.9])
+        values, stride = {1.0}, 1 + self._deal.total // 10_000
+        ranks = np.around(levels * ((self._deal.total - 1) // stride)).astype(int)
         for column in self._targets:
-            quantiles = np.quantile(column[:: 1 + self._n // 10_000], levels, method="nearest")
+            quantiles = self._peers.ranked(column[-self._deal.first % stride :: stride], ranks)
             values |= {*quantiles.tolist(), np.log(np.median(abs(quantiles)) or 1)}
         tried = [(origin.loss, origin.constant)]
         for axis in free if np.isfinite(origin.loss) or len(free) == 1 else [sum(free), *free]:
@@ -115,11 +129,11 @@ class Constants:
         """Conjugate gradients while they help, and one output at a time to settle on kinks."""
         at, last = self.at(constant), None
         for _ in range(_MOST_STEPS):
-            if not np.isfinite(at.loss + at.g.sum()) or all(self._is_balanced(at, axis) for axis in free):
+            if not np.isfinite(at.loss + at.G_size.sum()) or all(self._is_balanced(at, axis) for axis in free):
                 break
             before, tilt = at.loss, self._tilt(at, free)
             if len(free) > 1:
-                G, step = at.g.sum(1, dtype=float), self._newton_step(at) * sum(free)
+                G, step = at.G, self._newton_step(at) * sum(free)
                 direction = step if last is None else step + max(0, step @ (G - last[0]) / last[1]) * last[2]
                 direction = direction if direction @ G < 0 else step
                 at, last = self._search(at, direction), (G, step @ G, direction)
@@ -137,21 +151,18 @@ class Constants:
 
     def _tilt(self, at: Start, free: list[np.ndarray]) -> float:
         """The largest share of an output's gradients that does not cancel."""
-        size = abs(at.g).sum(1, dtype=float)
-        return float(np.max(sum(free) * abs(at.g.sum(1, dtype=float)) / np.where(size > 0, size, 1)))
+        return float(np.max(sum(free) * abs(at.G) / np.where(at.G_size > 0, at.G_size, 1)))
 
     def _newton_step(self, at: Start) -> np.ndarray:
-        curvature = np.nan_to_num(abs(at.h), posinf=0).sum(1, dtype=float)
         with np.errstate(all="ignore"):
-            curvature = np.where(curvature > 0, curvature, abs(at.g).sum(1, dtype=float) ** 2 / (abs(at.loss) or 1))
-            return np.nan_to_num(-at.g.sum(1, dtype=float) / curvature)
+            return np.nan_to_num(-at.G / np.where(at.H_size > 0, at.H_size, at.G_size**2 / (abs(at.loss) or 1)))
 
     def _search(self, at: Start, direction: np.ndarray, bounded: bool = False) -> Start:
         def probe(t: np.ndarray) -> Any:
-            return tuple(np.asarray(_probe(self._kernels, self._objective, at.constant + t * direction, direction)))
+            return tuple(self._probe(at.constant + t * direction, direction))
 
-        slope, size = direction @ at.g.sum(1, dtype=float), abs(direction) @ abs(at.g).sum(1, dtype=float)
-        end = first_minimum_on_host(probe, Ray(np.float64(at.loss), slope, size, self._eps, at.h.any()))
+        slope, size = direction @ at.G, abs(direction) @ at.G_size
+        end = first_minimum_on_host(probe, Ray(np.float64(at.loss), slope, size, self._eps, at.curved))
         if bounded and end.best > 0 and end.best == end.low.t and not np.isfinite(end.high.value):
             raise ValueError(
                 f"The loss has no minimum: it keeps falling until it is not finite, near f = "
@@ -162,16 +173,20 @@ class Constants:
 
     def _tidy(self, best: Start) -> Start:
         """Of constants that are equally good, the one that is plainest."""
-        constant, spread = best.constant, abs(best.loss) / (abs(best.g).sum(dtype=float) or np.inf)
+        constant, spread = best.constant, abs(best.loss) / (best.G_size.sum() or np.inf)
         if len(constant) > 1:
             # No row's gradient has any part along a direction in which the loss is flat.
-            gram = best.g.astype(float) @ best.g.T
+            gram = self._peers.sum(best.g.astype(float) @ best.g.T)
             scale = np.sqrt(np.diag(gram)) + (np.diag(gram) == 0)
             sizes, directions = np.linalg.eigh(np.nan_to_num(gram / np.outer(scale, scale)))
             flat = np.linalg.qr(directions[:, sizes < 1e3 * self._eps] / scale[:, None])[0]
             candidates = [constant - flat @ (flat.T @ constant)]
         else:
-            nearest = [column[[abs(column - constant).argmin()]].astype(float) for column in self._targets]
+
+            def closest(values: np.ndarray) -> np.ndarray:
+                return values[[abs(values - constant).argmin()]].astype(float)
+
+            nearest = [closest(np.concatenate(self._peers.gather(closest(column)))) for column in self._targets]
             rounding = 8 * self._eps * (abs(constant) + spread)
             candidates = [near for near in [np.zeros(1), *nearest] if abs(near - constant) <= rounding]
         for candidate in candidates:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.sharding.sums import across
+
 _BLOCK = 256  # rows are added in blocks, in order, so that threads cannot change the sums
 _SINGULAR = 1e-12  # eigenvalues under this share of the largest are rounding
 
@@ -47,4 +49,4 @@ class Design(NamedTuple):
 
         b = jnp.zeros((*g.shape[:2], len(self.penalty)))
         A = jnp.zeros(b.shape + b.shape[1:])
-        return lax.scan(add, (A, b), (blocks(self.columns), blocks(g), blocks(curvature)))[0]
+        return across(lax.scan(add, (A, b), (blocks(self.columns), blocks(g), blocks(curvature)))[0])

@@ -15,6 +15,7 @@ from jaxboost import methods
 from jaxboost.compiling import QUICKLY
 from jaxboost.losses.tracing import digest
 from jaxboost.packing import Table
+from jaxboost.sharding.shards import SHARED, Shards
 from jaxboost.training.round import Plan, Problem, State, boost
 
 Rounds = Callable[[Problem, State, Any, Any], tuple[State, Table]]
@@ -26,18 +27,20 @@ _compiled: OrderedDict[Any, Rounds] = OrderedDict()
 _lock = threading.Lock()
 
 
-def compile_rounds(plan: Plan, problem: Problem, state: State, rates: Any) -> Rounds:
+def compile_rounds(plan: Plan, problem: Problem, state: State, rates: Any, shards: Shards) -> Rounds:
     """Compiled code is kept for the most recent kinds of fit only, so that a long sweep does not pile it up."""
     arguments = problem, state, rates, np.int32(0)
     leaves, structure = jax.tree.flatten(arguments)
 
     @functools.cache
     def lower() -> jax.stages.Lowered:
-        return jax.jit(functools.partial(_rounds, plan), donate_argnums=1).lower(*arguments)
+        specs = shards.specs(arguments)
+        on_shards = shards.map(functools.partial(_rounds, plan), specs, (specs[1], SHARED))
+        return jax.jit(on_shards, donate_argnums=1).lower(*arguments)
 
     # A user's rule may have captured a value that has since changed, so it is known by what it computes.
     rules = plan if plan.method in methods.NAMED.values() else (digest(lower()), lower().out_tree)
-    key = rules, structure, tuple(map(jax.typeof, leaves))
+    key = rules, shards, structure, tuple(map(jax.typeof, leaves))
     with _lock:
         rounds = _compiled.pop(key, None)
     rounds = rounds or lower().compile(QUICKLY if state.train.now.size < _FEW_SCORES else None)

@@ -7,6 +7,7 @@ import jax
 
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.model.model import Model
+from jaxboost.sharding.shards import Shards
 from jaxboost.training.loop import Loop
 from jaxboost.training.options import Options
 from jaxboost.training.setup import prepare, training_data
@@ -32,8 +33,10 @@ def fit(loss: Loss | Callable[..., Any], X: Any, y: Any = None, **options: Any) 
         >>> model.predict([[0], [1]]).round(6)
         array([ 2., 50.])
     """
-    loss, checked = as_loss(loss), Options.of(options)
-    data = training_data(X, y, checked, options)
-    with jax.enable_x64(True):
-        setup = prepare(loss, data, checked)
-    return Loop(loss, setup, checked).run()
+    # A mesh that the caller has set for their own arrays must not claim ours.
+    with jax.set_mesh(None), Shards.of(options.get("mesh")).peers.together():
+        loss, checked = as_loss(loss), Options.of(options)
+        data = training_data(X, y, checked, options)
+        with jax.enable_x64(True):
+            setup = prepare(loss, data, checked)
+        return Loop(loss, setup, checked).run()

@@ -41,11 +41,28 @@ class Ledger:
         for key, values in records.history.items():
             self.logs.setdefault(key, []).extend(values.tolist())
 
+    def params(self) -> Any:
+        """The loss's parameters before the first round and after each, along a first axis."""
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *self._params)
+
+    def restore(self, model: Model, params: list[np.ndarray]) -> None:
+        """Takes over the rounds of a saved `model`, with the leaves of its `params`."""
+        earlier, structure = self._start.n_estimators, jax.tree.structure(self._start.loss_params)
+        self._forests = [model.forest]
+        if model.linear is not None:
+            lines = np.concatenate([model.linear.intercept[:, None], model.linear.slopes], axis=1)
+            self._lines = list(lines[earlier:].mT)
+        self._params = [
+            jax.tree.unflatten(structure, [np.array(leaf[r]) for leaf in params])
+            for r in range(model.n_estimators - earlier + 1)
+        ]
+        self.logs = {key: values[earlier:].tolist() for key, values in model.history.items()}
+
     def history(self, rounds: int) -> dict[str, np.ndarray]:
         """What either this fit or an `init_model` did not log is NaN."""
         before, gap = self._start.history, np.full(self._start.n_estimators + rounds, np.nan)
         return {
-            key: np.concatenate([before.get(key, gap[rounds:]), self.logs.get(key, gap)[:rounds]])
+            key: np.concatenate([before.get(key, gap[rounds:]), np.append(self.logs.get(key, []), gap)[:rounds]])
             for key in dict.fromkeys(["train_loss", "rho", *before, *self.logs])
         }
 

@@ -5,6 +5,7 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
+import jax
 import numpy as np
 
 from jaxboost import methods
@@ -13,6 +14,9 @@ from jaxboost.methods import Method
 from jaxboost.model.model import Model
 
 Columns = Iterable[int | str]
+
+DATA_OPTIONS = ("sample_weight", "base_margin", "group", "max_bins", "categorical_features")
+_NOT_SETTINGS = (*DATA_OPTIONS, "eval_set", "init_model", "dtype", "backend", "mesh", "callbacks", "verbose")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,6 +56,7 @@ class Options:
     base_learner: str = "tree"
     dtype: Any = None
     backend: str = "auto"
+    mesh: Any = None
     random_state: int = 0
     callbacks: Sequence[Callable[[Any], bool | None]] = ()
     verbose: bool | None = None
@@ -104,6 +109,10 @@ class Options:
         check_choice("hessian", self.hessian, ("diagonal", "full"))
         check_choice("base_learner", self.base_learner, ("tree", "linear"))
         object.__setattr__(self, "keep_features", check_columns("keep_features", self.keep_features))
+        if self.interaction_constraints is not None:
+            name = "interaction_constraints"
+            sets = [check_columns(f"each entry of {name}", own) for own in check_columns(name, getattr(self, name))]
+            object.__setattr__(self, name, sets)
         if self.dtype is not None and self.dtype not in (np.float32, np.float64, "float32", "float64"):
             raise ValueError(f"dtype must be float32, float64 or None; got {self.dtype!r}.")
         for name, kind, wanted in (
@@ -119,6 +128,22 @@ class Options:
     @property
     def rules(self) -> Method:
         return self.method if isinstance(self.method, Method) else methods.NAMED[self.method]
+
+    def settings(self) -> dict[str, str]:
+        """The options that are plain values and that the model depends on, as text to compare."""
+
+        def text(value: Any) -> str:
+            if isinstance(value, Mapping):
+                return text(sorted(map(text, value.items())))
+            if isinstance(value, list | tuple) or np.ndim(value):
+                return f"[{', '.join(map(text, value))}]"
+            if callable(value):
+                return "a function"
+            return str(value if isinstance(value, str | None) else float(value))
+
+        own = {name: value for name, value in vars(self).items() if name not in _NOT_SETTINGS}
+        own |= {"method": self.rules.name, "method's state": jax.tree.leaves(self.rules.state)}
+        return {name: text(value) for name, value in own.items()}
 
     def rate(self, round: int) -> float:
         if not callable(self.learning_rate):

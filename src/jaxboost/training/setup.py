@@ -3,14 +3,15 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import jax
 import numpy as np
 
 from jaxboost import kernels as kernel_choice
-from jaxboost.data.dataset import Dataset, padded_rows
-from jaxboost.data.rows import Rows
+from jaxboost.data.agreement import agreed_rows
+from jaxboost.data.dataset import Dataset
+from jaxboost.data.rows import Rows, margin_scores
 from jaxboost.losses import binding, parameters
 from jaxboost.losses.coupled import GroupObjective
 from jaxboost.losses.loss import Loss
@@ -18,16 +19,18 @@ from jaxboost.losses.objective import Objective
 from jaxboost.losses.start import derivatives_at
 from jaxboost.model.linear import Linear
 from jaxboost.model.model import Model
-from jaxboost.shapes import pad_to
+from jaxboost.shapes import padded_rows
+from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.peers import PeerError, Peers
+from jaxboost.sharding.shards import Shards
+from jaxboost.sharding.sums import Summed
 from jaxboost.training import linearising
 from jaxboost.training.learners import Learner, LinearLearner, TreeLearner
-from jaxboost.training.options import Options
+from jaxboost.training.options import DATA_OPTIONS, Options
 from jaxboost.training.round import Plan, Problem, Scores, State
 from jaxboost.training.shaping import sample_size, tree_limits
 from jaxboost.training.starting import find_start, first_model
 from jaxboost.training.subsampling import Sampling
-
-_DATA_OPTIONS = ("sample_weight", "base_margin", "group", "max_bins", "categorical_features")
 
 
 class Setup(NamedTuple):
@@ -35,65 +38,68 @@ class Setup(NamedTuple):
     problem: Problem
     state: State
     data: Dataset
+    deal: Deal
     valid: Rows | None
+    valid_deal: Deal | None
     model: Model  # before the first round
     loss: float  # the mean training loss then
     curved: bool  # whether any row has h ≠ 0 then
 
 
 def training_data(X: Any, y: Any, options: Options, given: Mapping[str, Any]) -> Dataset:
+    schema = None if options.init_model is None else options.init_model.schema
     if not isinstance(X, Dataset):
-        own = {name: getattr(options, name) for name in _DATA_OPTIONS}
-        schema = None if options.init_model is None else options.init_model.schema
-        return Dataset(X, y, **own, backend=options.backend, schema=schema)
-    for name, value in ({"y": y} | {name: given.get(name) for name in _DATA_OPTIONS}).items():
+        own = {name: getattr(options, name) for name in DATA_OPTIONS}
+        return Dataset(X, y, **own, backend=options.backend, mesh=options.mesh, schema=schema)
+    for name, value in ({"y": y} | {name: given.get(name) for name in DATA_OPTIONS}).items():
         if value is not None and not (name == "max_bins" and value == X.max_bins):
             raise ValueError(f"X is a jb.Dataset, which holds its own {name}. Pass {name} to jb.Dataset instead.")
-    if options.init_model is None:
-        return X
-    return X.recoded(options.init_model.schema, kernel_choice.choose(options.backend))
+    return X.recoded(schema, kernel_choice.choose(options.backend), Shards.of(options.mesh).peers)
 
 
 def prepare(loss: Loss, data: Dataset, options: Options) -> Setup:
     """Call it with JAX's x64 mode on."""
     plan, rows, previous = _plan(loss, options), data.rows, options.init_model
+    shards, dtype = Shards.of(options.mesh), np.dtype(rows.dtype if options.dtype is None else options.dtype)
+    _check_agreement(shards.peers, loss, dtype, options)
     if previous is not None:
         _check_continues(previous, loss, rows, options)
         if loss.params is not None and previous.loss_params is not None:
             loss = dataclasses.replace(loss, params=previous.loss_params)
-    valid_rows = _valid_rows(options.eval_set, rows)
-    dtype = np.dtype(rows.dtype if options.dtype is None else options.dtype)
-    length = len(data.bins.by_row) if binding.may_pad(loss) else len(rows)
-    linear = linearising.no_lines(data, options, loss.n_outputs) if options.base_learner == "linear" else None
-    learner = _learner(data, linear, length, options)
+    valid_rows = _valid_rows(options.eval_set, rows, shards.peers)
+    deal = _deal(loss, rows, shards, len(data.bins.by_row))
+    linear = linearising.no_lines(data, deal, options, loss.n_outputs) if options.base_learner == "linear" else None
+    learner = _learner(data, linear, deal, options)
 
     refresh = binding.refresh_program(loss, rows, dtype)
-    objective, start = find_start(plan.kernels, loss, rows, dtype, length, refresh, options)
-    model = first_model(loss, data, options, objective, start, linear)
-    train, valid, valid_scores = _scores(model, rows, objective, plan), None, None
+    objective, start = find_start(plan.kernels, loss, rows, dtype, deal, refresh, options)
+    model = first_model(loss, data, deal, options, objective, start, linear)
+    train, valid, valid_scores, valid_deal = _scores(model, rows, deal, plan), None, None, None
+    losses = derivatives_at(objective, train.now, shards)[0]
+    summed = shards.peers.sum(sum(part.sum(dtype=float) for part in shards.parts(losses)))
+    if not np.isfinite(summed):
+        raise ValueError("The loss is not finite at init_model's scores. Was it trained with another loss?")
     if valid_rows is not None:
         with _about_eval_set():
-            valid, learner = _validation(loss, valid_rows, data, objective, learner, model, plan, options)
-        valid_scores = _scores(model, valid_rows, valid, plan)
-    losses = np.array(derivatives_at(objective, train.now)[0])
-    if not np.isfinite(losses).all():
-        raise ValueError("The loss is not finite at init_model's scores. Was it trained with another loss?")
+            valid_deal = _deal(loss, valid_rows, shards, padded_rows.at_least(len(valid_rows)))
+            valid = binding.bind(loss, valid_rows, dtype, valid_deal, objective.args)
+            learner = learner._replace(valid=_features(valid_rows, valid_deal, data, model, plan, options))
+        valid_scores = _scores(model, valid_rows, valid_deal, plan)
 
     lambdas = model.recipe.lambda_w, model.recipe.lambda_h
-    problem = Problem(objective, refresh, learner, valid, *lambdas, _sampling(objective, len(rows), options))
-    learnt = parameters.begin(jax.tree.map(np.array, objective.params), losses)
+    problem = Problem(objective, refresh, learner, valid, *lambdas, _sampling(objective, deal, options))
+    learnt = parameters.begin(jax.tree.map(np.array, objective.params), shards.like(losses, shards.parts(losses)))
     own = jax.tree.map(lambda leaf: np.array(leaf, float if isinstance(leaf, int) else None), options.rules.state)
-    stride = np.zeros(loss.n_outputs)
-    state = State(np.int32(model.n_estimators), train, valid_scores, learnt, own, stride)
-    problem, state = jax.device_put((problem, state))
-    mean = losses.sum(dtype=float) / float(objective.total_weight)
-    return Setup(plan, problem, state, data, valid_rows, model, mean, bool(start.h.any()))
+    state = State(np.int32(model.n_estimators), train, valid_scores, learnt, own, np.zeros(loss.n_outputs))
+    problem, state = shards.share((problem, state))
+    mean = float(summed / np.asarray(objective.total_weight))
+    return Setup(plan, problem, state, data, deal, valid_rows, valid_deal, model, mean, start.curved)
 
 
 def _plan(loss: Loss, options: Options) -> Plan:
     full = options.hessian == "full" and loss.n_outputs > 1
     return Plan(
-        kernels=kernel_choice.choose(options.backend),
+        kernels=cast(Any, Summed(kernel_choice.choose(options.backend))),
         method=dataclasses.replace(options.rules, state=None),
         line_search=bool(options.line_search),
         full_hessian=full,
@@ -102,56 +108,61 @@ def _plan(loss: Loss, options: Options) -> Plan:
     )
 
 
-def _learner(data: Dataset, linear: Linear | None, length: int, options: Options) -> Learner:
+def _deal(loss: Loss, rows: Rows, shards: Shards, padded: int) -> Deal:
+    if shards.mesh is None:
+        return Deal.whole(len(rows), padded if binding.may_pad(loss) else None)
+    return Deal.of(shards, len(rows), rows.group if loss.over == "group" else None)
+
+
+def _learner(data: Dataset, linear: Linear | None, deal: Deal, options: Options) -> Learner:
     if linear is not None:
         matrix = data.schema.encode(data.rows.table)
-        return LinearLearner(linearising.design(linear, matrix, data.rows.weight, length, options), None)
-    return TreeLearner(data.bins.first(length), tree_limits(options, data), None)
+        return LinearLearner(linearising.design(linear, matrix, data.rows.weight, deal, options), None)
+    return TreeLearner(data.bins.dealt(deal), tree_limits(options, data, deal.total), None)
 
 
-def _validation(
-    loss: Loss,
-    rows: Rows,
-    data: Dataset,
-    train: Objective,
-    learner: Learner,
-    model: Model,
-    plan: Plan,
-    options: Options,
-) -> tuple[Objective, Learner]:
-    length = padded_rows.at_least(len(rows)) if binding.may_pad(loss) else len(rows)
-    objective, matrix = binding.bind(loss, rows, model.dtype, length, train.args), data.schema.encode(rows.table)
+def _features(rows: Rows, deal: Deal, data: Dataset, model: Model, plan: Plan, options: Options) -> Any:
+    """Validation rows as the learner reads them."""
+    matrix = data.schema.encode(rows.table)
     if model.linear is not None:
-        return objective, learner._replace(valid=linearising.design(model.linear, matrix, None, length, options))
-    return objective, learner._replace(valid=data.edges.bins(matrix, length, plan.kernels))
+        return linearising.design(model.linear, matrix, None, deal, options)
+    return deal.put(data.edges.bins(matrix, len(rows), plan.kernels), 1)
 
 
-def _scores(model: Model, rows: Rows, objective: Objective, plan: Plan) -> Scores:
-    shape = model.n_outputs, len(objective.weight)
-    now = np.asarray(objective.margin) + model.constant.astype(model.dtype)[:, None]
+def _scores(model: Model, rows: Rows, deal: Deal, plan: Plan) -> Scores:
+    now = margin_scores(rows.margin, len(rows), model.n_outputs).astype(model.dtype)
+    now = now + model.constant.astype(model.dtype)
     if model.n_estimators:
-        now = now + pad_to(model.learner_sums(model.schema.encode(rows.table)), shape[1], None).T
-    now = np.array(np.broadcast_to(now, shape), model.dtype, order="C")
-    return Scores(now, None if plan.method.momentum is None else now.copy())
+        now = (now + model.learner_sums(model.schema.encode(rows.table))).astype(model.dtype)
+    return Scores(deal.put(now.T, 1, None), None if plan.method.momentum is None else deal.put(now.T.copy(), 1, None))
 
 
-def _sampling(objective: Objective, n: int, options: Options) -> Sampling:
-    rank = None
-    if isinstance(objective, GroupObjective):
-        real = np.asarray(objective.unit_weight) > 0
-        n, rank = int(real.sum()), np.where(real, np.cumsum(real) - 1, -1).astype(np.int32)
-    return Sampling(rank, np.int32(n), np.int32(sample_size(options.subsample, n)), np.uint32(options.random_state))
+def _sampling(objective: Objective, deal: Deal, options: Options) -> Sampling:
+    n = int(objective.n_groups) if isinstance(objective, GroupObjective) else deal.total
+    first = deal.shards.join(list(np.cumsum([deal.first, *deal.sizes[:-1]], dtype=np.int32)[:, None]))
+    return Sampling(first, np.int32(n), np.int32(sample_size(options.subsample, n)), np.uint32(options.random_state))
+
+
+def _check_agreement(peers: Peers, loss: Loss, dtype: np.dtype, options: Options) -> None:
+    """Processes that took different steps would wait on each other for ever."""
+    if peers.count > 1:
+        own = {"dtype": dtype.name, "n_outputs": loss.n_outputs, "use of eval_set": options.eval_set is not None}
+        own["init_model"] = options.init_model and repr(options.init_model)
+        for name, value in (options.settings() | own).items():
+            peers.agree(name, value)
 
 
 @contextlib.contextmanager
 def _about_eval_set() -> Iterator[None]:
     try:
         yield
+    except PeerError:
+        raise
     except (TypeError, ValueError) as error:
         raise (TypeError if isinstance(error, TypeError) else ValueError)(f"In eval_set: {error}") from error
 
 
-def _valid_rows(eval_set: Any, train: Rows) -> Rows | None:
+def _valid_rows(eval_set: Any, train: Rows, peers: Peers) -> Rows | None:
     if eval_set is None:
         return None
     if not isinstance(eval_set, Dataset) and not (isinstance(eval_set, tuple | list) and len(eval_set) == 2):
@@ -160,7 +171,7 @@ def _valid_rows(eval_set: Any, train: Rows) -> Rows | None:
         rows = eval_set.rows if isinstance(eval_set, Dataset) else Rows.of(*eval_set)
         if train.margin is not None and rows.margin is None:
             raise ValueError("training has a base_margin, so it needs one too: jb.Dataset(X, y, base_margin=...).")
-    return rows
+        return agreed_rows(rows, peers)
 
 
 def _check_continues(previous: Model, loss: Loss, rows: Rows, options: Options) -> None:

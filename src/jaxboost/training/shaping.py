@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jaxboost.checks import check_columns
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.schema import Schema
 from jaxboost.kernels.layout import TILE
@@ -19,12 +18,13 @@ def sample_size(share: float, population: int) -> int:
     return min(population, max(1, round(float(share) * population)))
 
 
-def tree_limits(options: Options, data: Dataset) -> Limits:
+def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
+    """For n rows in all the shards."""
     best_first = options.max_leaves is not None
     max_depth = (None if best_first else 6) if options.max_depth == "auto" else options.max_depth
     depth = _NO_LIMIT if max_depth is None else int(max_depth)
-    min_samples = options.min_samples_leaf or min(20, max(1, len(data) // 100))
-    leaves = min(options.max_leaves or _NO_LIMIT, 2 ** min(depth, 30), max(1, len(data) // min_samples))
+    min_samples = options.min_samples_leaf or min(20, max(1, n // 100))
+    leaves = min(options.max_leaves or _NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
     slots = RESERVE + 8 * _BATCH
@@ -73,9 +73,6 @@ def _interactions(options: Options, schema: Schema) -> np.ndarray | None:
     name, features = "interaction_constraints", np.arange(len(schema.kinds))
     if options.interaction_constraints is None:
         return None
-    sets = [
-        [schema.position(column, name) for column in check_columns(f"each entry of {name}", columns)]
-        for columns in check_columns(name, options.interaction_constraints)
-    ]
+    sets = [[schema.position(column, name) for column in columns] for columns in options.interaction_constraints]
     sets += [[feature] for feature in set(range(len(features))).difference(*sets)]
     return np.array([np.isin(features, columns) for columns in sets])

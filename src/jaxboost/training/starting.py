@@ -1,7 +1,7 @@
 """Where a fit starts: f0, the loss's first args and parameters, the default λ, and the model of no rounds."""
 
 import dataclasses
-import functools
+import math
 from typing import Any
 
 import jax
@@ -19,13 +19,13 @@ from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
 from jaxboost.model.model import Model
 from jaxboost.model.recipe import Recipe
+from jaxboost.sharding.deal import Deal
 from jaxboost.training.options import Options
 
 _ALTERNATIONS = 4  # between f0 and whatever depends on it: learnt parameters, or refreshed args
 _FIRST_PARAMETER_STEPS = 150
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _first_parameters(kernels: Kernels, objective: Objective, constant: jax.Array) -> Any:
     scores = scores_at(objective, constant)
     start = parameters.begin(objective.params, objective.losses(scores))
@@ -37,7 +37,7 @@ def find_start(
     loss: Loss,
     rows: Rows,
     dtype: np.dtype,
-    length: int,
+    deal: Deal,
     refresh: Program | None,
     options: Options,
 ) -> tuple[Objective, Start]:
@@ -53,17 +53,18 @@ def find_start(
         )
 
     args = binding.first_args(loss, refreshed(constant), dtype)
-    objective = binding.bind(loss, rows, dtype, length, args)
+    objective = binding.bind(loss, rows, dtype, deal, args)
     follows = loss.params is not None or args.keys() != (loss.args or {}).keys()
     for _ in range(_ALTERNATIONS if follows and options.init_model is None else 0):
         if init is None:
-            constant = Constants(kernels, objective, len(rows)).minimum().constant
-        objective = objective.replace(args=jax.device_put(binding.first_args(loss, refreshed(constant), dtype)))
+            constant = Constants(kernels, objective, deal).minimum().constant
+        objective = objective.replace(args=deal.shards.share(binding.first_args(loss, refreshed(constant), dtype)))
         if loss.params is not None:
-            objective = objective.replace(params=_first_parameters(kernels, objective, constant))
-    constants = Constants(kernels, objective, len(rows))
+            params = deal.shards.run(_first_parameters, objective, constant, static=(kernels,))
+            objective = objective.replace(params=params)
+    constants = Constants(kernels, objective, deal)
     start = constants.minimum() if init is None else constants.at(constant)
-    if not (np.isfinite(start.loss) and np.isfinite(start.g).all()):
+    if not (np.isfinite(start.loss) and np.isfinite(start.G_size).all()):
         raise ValueError(
             f"The loss or its gradient is NaN or infinite at the start, f = {start.constant.squeeze()}"
             f"{', and at every other constant tried' if init is None else ''}. Raw scores range over all numbers, "
@@ -85,20 +86,25 @@ def _given_start(init: Any, n_outputs: int) -> np.ndarray:
     return np.full(n_outputs, constant, float)
 
 
-def _lambdas(reg_lambda: float | None, rows: Rows, start: Start) -> tuple[np.ndarray, np.ndarray]:
+def _lambdas(reg_lambda: float | None, rows: Rows, start: Start, deal: Deal) -> tuple[np.ndarray, np.ndarray]:
     """One typical row's worth of W and of H, unless λ is given."""
     if reg_lambda is not None:
         return np.full(len(start.h), float(reg_lambda)), np.full(len(start.h), float(reg_lambda))
-    size = np.nan_to_num(abs(start.h), posinf=0)
-    typical = np.minimum(size, np.percentile(size, 99, axis=1, keepdims=True)).mean(1, dtype=float)
-    return np.full(len(size), 1.0 if rows.weight is None else rows.weight.mean()), typical
+    peers, place = deal.peers, 0.99 * (deal.total - 1)
+
+    def capped_sum(size: np.ndarray) -> float:
+        below, above = peers.ranked(size, [math.floor(place), math.ceil(place)])
+        return np.minimum(size, size.dtype.type(below + place % 1 * (above - below))).sum(dtype=float)
+
+    typical = peers.sum([capped_sum(np.nan_to_num(abs(h), posinf=0)) for h in start.h]) / deal.total
+    return np.full(len(typical), 1.0 if rows.weight is None else peers.sum(rows.weight.sum()) / deal.total), typical
 
 
 def first_model(
-    loss: Loss, data: Dataset, options: Options, objective: Objective, start: Start, linear: Linear | None
+    loss: Loss, data: Dataset, deal: Deal, options: Options, objective: Objective, start: Start, linear: Linear | None
 ) -> Model:
     previous, dtype = options.init_model, np.dtype(objective.weight.dtype)
-    lambda_w, lambda_h = _lambdas(options.reg_lambda, data.rows, start)
+    lambda_w, lambda_h = _lambdas(options.reg_lambda, data.rows, start, deal)
     recipe = Recipe(
         first_round=0 if previous is None else previous.n_estimators,
         method=options.rules.name,

@@ -11,7 +11,7 @@ from jaxboost.sampling import draw
 
 
 class Sampling(NamedTuple):
-    unit_rank: Any  # for a group loss, int32[units]: numbers the groups from 0, with −1 for filler
+    first: Any  # int32[1]: the place of this shard's first row among the rows of all
     population: Any  # rows, or for a group loss groups
     size: Any
     seed: Any
@@ -19,13 +19,12 @@ class Sampling(NamedTuple):
     def choose(self, objective: Objective, seed: Array) -> tuple[Array, Array]:
         """Which rows, and which of the loss's units, a round uses."""
         if isinstance(objective, GroupObjective):
-            units = draw(self.unit_rank, self.population, self.size, seed) < self.size
+            units = draw(objective.unit_rank, self.population, self.size, seed) < self.size
             return units[objective.unit] & (objective.weight > 0), units
 
         def some() -> Array:
-            return (
-                draw(jnp.arange(len(objective.weight), dtype=jnp.int32), self.population, self.size, seed) < self.size
-            )
+            index = self.first + jnp.arange(len(objective.weight), dtype=jnp.int32)
+            return (draw(index, self.population, self.size, seed) < self.size) & (objective.weight > 0)
 
         rows = lax.cond(self.size < self.population, some, lambda: objective.weight > 0)
         return rows, rows if objective.separable else jnp.ones(1, bool)

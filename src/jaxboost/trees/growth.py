@@ -17,6 +17,7 @@ from jaxboost.kernels import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Rule, Tree
 from jaxboost.packing import Table
 from jaxboost.sampling import draw, mix
+from jaxboost.sharding.sums import across
 from jaxboost.trees.criterion import Criterion, diagonal
 from jaxboost.trees.limits import Limits
 from jaxboost.trees.splitting import Bounds, Demands, Split, best_splits
@@ -33,7 +34,7 @@ _LEVEL_SMOOTHING = 10
 class Nodes(NamedTuple):
     leaf: Array  # 0, or one more than the index of the last split at which the path went right
     depth: Array
-    start: Array  # the node's rows are order[start:start + size]
+    start: Array  # this shard's rows of the node are order[start:start + size]
     size: Array
     seed: Array
     bounds: Bounds | None
@@ -198,8 +199,9 @@ def grow(
     seed: Array,
 ) -> tuple[Tree, Array]:
     """The tree for the rows `order[:count]`, and its splits' gains. Other rows' statistics must be 0."""
-    typical = kernels.total(diagonal(criterion.curvature)) / count
-    chance_gain = jnp.nan_to_num(kernels.total(criterion.g, squared=True) / count / abs(typical), posinf=0)
+    rows = across(count)
+    typical = kernels.total(diagonal(criterion.curvature)) / rows
+    chance_gain = jnp.nan_to_num(kernels.total(criterion.g, squared=True) / rows / abs(typical), posinf=0)
     regularised = criterion.reg_lambda > 0
     demands = Demands(
         min_count=limits.min_samples_leaf,

@@ -1,0 +1,106 @@
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from common import absolute, regression, squared
+from numpy.testing import assert_array_equal
+
+import jaxboost as jb
+from examples.methods.accelerated import accelerated
+from jaxboost import shapes
+from jaxboost.model import container, file
+
+X, Y = regression()
+SCALED = jb.Loss(lambda y, f, log_scale: log_scale + squared(y, f) * jnp.exp(-2 * log_scale), params=0.0)
+
+
+class Killed(BaseException):
+    pass
+
+
+def kill_at(round):
+    def callback(info):
+        if info.round == round:
+            raise Killed
+
+    return callback
+
+
+def fit(folder, loss=squared, X=X, y=Y, also=(), **options):
+    return jb.fit(loss, X, y, **{"n_estimators": 12} | options, callbacks=[jb.Checkpoint(folder, every=5), *also])
+
+
+@pytest.mark.parametrize(
+    ("loss", "options"),
+    [
+        (absolute, {"subsample": 0.5, "colsample_bytree": 0.7}),
+        (SCALED, {"method": accelerated(jb.methods.newton), "base_learner": "linear"}),
+        (squared, {"eval_set": (X, Y / 2), "learning_rate": 0.3, "early_stopping_rounds": 6}),
+    ],
+)
+def test_a_killed_fit_resumes_to_the_same_bits(tmp_path, loss, options):
+    whole, seen = jb.fit(loss, X, Y, n_estimators=12, **options), []
+    with pytest.raises(Killed):
+        fit(tmp_path, loss, also=[kill_at(7)], **options)
+    resumed = fit(tmp_path, loss, also=[lambda info: seen.append(info.round)], **options)
+    assert seen[0] == 6
+    assert file.encode(resumed) == file.encode(whole)
+    assert whole.n_estimators < 5 or "eval_set" not in options  # the best round came before the checkpoint
+
+
+def test_it_resumes_after_init_model_under_other_padding_and_to_any_length(tmp_path, monkeypatch):
+    first = jb.fit(squared, X, Y, n_estimators=3)
+    fit(tmp_path, init_model=first, subsample=0.5)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["round-10.0.jaxboost", "round-10.0.state"]
+    assert jb.load(tmp_path / "round-10.0.jaxboost").n_estimators == 13
+    monkeypatch.setattr(shapes.padded_rows, "_given", [1024])
+    for rounds in (4, 17):
+        whole = jb.fit(squared, X, Y, init_model=first, subsample=0.5, n_estimators=rounds)
+        assert file.encode(fit(tmp_path, init_model=first, subsample=0.5, n_estimators=rounds)) == file.encode(whole)
+
+
+def test_a_kill_while_writing_leaves_the_last_checkpoint(tmp_path, monkeypatch):
+    def write(path, content, write=container.write_atomically):
+        if path.name == "round-10.0.state":
+            raise Killed
+        write(path, content)
+
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(container, "write_atomically", write)
+        fit(tmp_path)
+    seen = []
+    resumed = fit(tmp_path, also=[lambda info: seen.append(info.round)])
+    assert seen[0] == 6
+    assert_array_equal(resumed.predict(X), jb.fit(squared, X, Y, n_estimators=12).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        ({"y": np.roll(Y, 1)}, "rows"),
+        ({"X": X[::-1]}, "rows"),
+        ({"loss": absolute}, "loss"),
+        ({"max_depth": 3}, "max_depth"),
+        ({"random_state": 1}, "random_state"),
+        ({"learning_rate": 0.2}, "learning_rate"),
+        ({"eval_set": (X, Y)}, "eval_set"),
+    ],
+)
+def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, change, named):
+    fit(tmp_path)
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    with pytest.raises(ValueError, match=f"Cannot resume.*{named}"):
+        fit(tmp_path, **change)
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+def test_a_damaged_checkpoint_and_misuse_are_refused(tmp_path):
+    fit(tmp_path)
+    (state := tmp_path / "round-10.0.state").write_bytes(state.read_bytes()[:-1])
+    with pytest.raises(ValueError, match="round 10 is damaged"):
+        fit(tmp_path)
+    with pytest.raises(ValueError, match="more than one"):
+        fit(tmp_path, also=[jb.Checkpoint(tmp_path)])
+    with pytest.raises(ValueError, match="many fits"):
+        jb.compare(squared, X, Y, callbacks=[jb.Checkpoint(tmp_path)])
+    with pytest.raises(ValueError, match="every"):
+        jb.Checkpoint(tmp_path, every=0)
