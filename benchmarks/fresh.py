@@ -15,21 +15,26 @@ from benchmarks.boosters import PEERS, jaxboost
 from benchmarks.workloads import TEST_ROWS, WORKLOADS, Workload
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
     return int(line.split()[1]) / 1024
+
+
+def start_watching_memory() -> float:
+    """Forgets the peak so far, and gives the megabytes held now."""
+    Path("/proc/self/clear_refs").write_text("5")
+    return megabytes("VmRSS")
 
 
 def _first_fit(who: str, work: Workload, warm: bool) -> tuple[float, float]:
     jax.config.update("jax_enable_compilation_cache", False)
     fit, (X, y) = PEERS.get(who, jaxboost), work.data()
-    Path("/proc/self/clear_refs").write_text("5")  # forget the peak from making the data
-    held = _megabytes("VmRSS")
+    held = start_watching_memory()
     if warm:
         fit(dataclasses.replace(work, rounds=1), X[:-TEST_ROWS], y[:-TEST_ROWS])
     began = time.perf_counter()
     fit(work, X[:-TEST_ROWS], y[:-TEST_ROWS])
-    return time.perf_counter() - began, _megabytes("VmHWM") - held
+    return time.perf_counter() - began, megabytes("VmHWM") - held
 
 
 def in_fresh_process(who: str, work: Workload, warm: bool = False) -> tuple[float, float]:

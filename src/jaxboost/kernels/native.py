@@ -11,6 +11,7 @@ from jax import ShapeDtypeStruct as Shape
 from jax.typing import DTypeLike
 
 from jaxboost.kernels.layout import LANES, Rule, RunningSums, Tree, Trees
+from jaxboost.kernels.packed import Packed
 
 _HANDLERS = (
     "digitize", "histogram", "cumulate", "select_rows", "partition",
@@ -36,11 +37,12 @@ def digitize(x: Array, edges: Array, offsets: Array, dtype: DTypeLike) -> Array:
 
 
 def histogram(
-    by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int
-) -> Array:
+    by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int,
+    packed: Packed | None = None,
+) -> Array:  # fmt: skip
     width = -(-(1 + len(g) + len(c)) // LANES) * LANES
     call = jax.ffi.ffi_call("jaxboost_histogram", Shape((len(start), cells, width), jnp.float64))
-    return call(by_row, offsets, order, start, count, g, c)
+    return call(by_row, offsets, order, start, count, g, c, *(packed or Packed(jnp.zeros(0, jnp.int32), jnp.zeros(2))))
 
 
 def new_store(shape: tuple[int, ...], g: Array) -> Array:
@@ -50,7 +52,7 @@ def new_store(shape: tuple[int, ...], g: Array) -> Array:
 
 def cumulate(
     store: Array, built: Array, slots: Array, offsets: Array, categorical: Array | None, smoothing: Array,
-    channels: int,
+    channels: int, last: Array,
 ) -> tuple[Array, RunningSums]:  # fmt: skip
     nodes, cells = len(slots), built.shape[1]
     sums = Shape((channels, nodes, cells), jnp.float64)
@@ -59,7 +61,7 @@ def cumulate(
         categorical = jnp.zeros(len(offsets) - 1, bool)
     shapes = Shape(store.shape, store.dtype), sums, place
     call = jax.ffi.ffi_call("jaxboost_cumulate", shapes, input_output_aliases={0: 0})
-    store, *running = call(store, built, slots, offsets, categorical, smoothing)
+    store, *running = call(store, built, slots, offsets, categorical, smoothing, last)
     return store, RunningSums(*running)
 
 

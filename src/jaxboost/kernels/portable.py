@@ -6,6 +6,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxboost.kernels.layout import LANES, TILE, Rule, RunningSums, Tree, Trees
+from jaxboost.kernels.packed import Packed, unpack
 
 _BLOCK = 1024  # rows per trip of the loops whose length depends on a node's size
 
@@ -28,11 +29,12 @@ def digitize(x: Array, edges: Array, offsets: Array, dtype: DTypeLike) -> Array:
 
 
 def histogram(
-    by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int
-) -> Array:
+    by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int,
+    packed: Packed | None = None,
+) -> Array:  # fmt: skip
     """Sums [nodes, cells, channels] of 1, g and c by bin, over the rows `order[start:start + count]`.
 
-    Bin b of feature f is cell `offsets[f] + b`.
+    Bin b of feature f is cell `offsets[f] + b`. A row that is `packed` counts with its rounded values.
     """
     padding = -(1 + len(g) + len(c)) % LANES
     ends = jnp.cumsum(count)
@@ -41,7 +43,10 @@ def histogram(
         position = block * _BLOCK + jnp.arange(_BLOCK)
         node = jnp.sum(position[:, None] >= ends, axis=1)  # past the last node, the scatter drops it
         rows = order[(start + count - ends)[node] + position]
-        channels = jnp.vstack([jnp.ones(_BLOCK), g[:, rows], c[:, rows], jnp.zeros((padding, _BLOCK))])
+        values = g[:, rows], c[:, rows]
+        if packed is not None:
+            values = unpack(packed._replace(words=packed.words[rows]), *values)
+        channels = jnp.vstack([jnp.ones(_BLOCK), *values, jnp.zeros((padding, _BLOCK))])
         cell = node[:, None] * cells + offsets[:-1] + by_row[rows]
         return sums.at[cell].add(channels.T[:, None], mode="drop")
 
@@ -62,11 +67,13 @@ def cumulate(
     categorical: Array | None,
     smoothing: Array,
     channels: int,
+    last: Array,
 ) -> tuple[Array, RunningSums]:
     """Store the `built` histograms and their siblings', and take running sums along each feature.
 
     `slots` names the entry of `store` for each built node, then for each sibling, where its parent's
-    histogram now lies. A node whose slot is −1 is skipped and sums to zero.
+    histogram now lies. A node whose slot is −1 is skipped and sums to zero. Where `last` [built] says
+    that a pair's entries will not be read again, they need not be written.
     """
     siblings = store[slots[len(built) :]] - built
     nodes = jnp.concatenate([built, jnp.where(siblings[..., :1] > 0, siblings, 0)])

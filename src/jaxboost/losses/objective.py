@@ -13,6 +13,8 @@ from jax import Array, lax
 
 from jaxboost.losses.tracing import Program
 
+_AXES_AT_ONCE = 3
+
 
 @dataclasses.dataclass(frozen=True)
 class Objective(abc.ABC):
@@ -76,10 +78,7 @@ class RowObjective(Objective):
     separable: ClassVar[bool] = True
 
     def along(self, scores: Array, direction: Array) -> tuple[Array, Array]:
-        def row(y: Any, f: Array, direction: Array, *rest: Any) -> tuple[Array, Array]:
-            return self.program.derivative(f, direction, lambda f: self.program(y, f, *rest))
-
-        value, slope = self.each_row(row, scores, direction)
+        value, slope = self._unweighted(scores, direction)
         return self.weigh(value), self.weigh(slope)
 
     def losses(self, scores: Array) -> Array:
@@ -87,8 +86,8 @@ class RowObjective(Objective):
 
     def autodiff(self, scores: Array, full: bool) -> tuple[Array, Array]:
         def weighted(scores: Array) -> tuple[Array, Array]:
-            g, h = self.each_row(self._full if full else self._diagonal, scores)
-            return self.weigh(g), self.weigh(h)
+            g, h = self._diagonal(scores)
+            return self.weigh(g), self.weigh(self.each_row(self._hessian, scores) if full else h)
 
         if not self.program.code.has_seams:
             return weighted(scores)
@@ -103,14 +102,20 @@ class RowObjective(Objective):
 
         return lax.cond(on_seam.any(), across_seams, lambda g, h: (g, h), *weighted(scores))
 
-    def _diagonal(self, y: Any, f: Array, *rest: Any) -> tuple[Array, Array]:
+    def _diagonal(self, scores: Array) -> tuple[Array, Array]:
         def along_axis(axis: Array) -> tuple[Array, Array]:
-            def slope(f: Array) -> Array:
-                return self.program.derivative(f, axis, lambda f: self.program(y, f, *rest))[1]
+            axis = jnp.broadcast_to(axis[:, None], scores.shape)
+            return jax.jvp(lambda scores: self._unweighted(scores, axis)[1], (scores,), (axis,))
 
-            return jax.jvp(slope, (f,), (axis,))
+        axes = jnp.eye(len(scores), dtype=scores.dtype)
+        # All at once, the axes share their work, but take memory by the square of their number.
+        return jax.vmap(along_axis)(axes) if len(axes) <= _AXES_AT_ONCE else lax.map(along_axis, axes)
 
-        return jax.vmap(along_axis)(jnp.eye(len(f), dtype=f.dtype))
+    def _unweighted(self, scores: Array, direction: Array) -> tuple[Array, Array]:
+        def row(y: Any, f: Array, direction: Array, *rest: Any) -> tuple[Array, Array]:
+            return self.program.derivative(f, direction, lambda f: self.program(y, f, *rest))
 
-    def _full(self, y: Any, f: Array, *rest: Any) -> tuple[Array, Array]:
-        return self._diagonal(y, f, *rest)[0], jax.hessian(lambda f: self.program(y, f, *rest))(f)
+        return self.each_row(row, scores, direction)
+
+    def _hessian(self, y: Any, f: Array, *rest: Any) -> Array:
+        return jax.hessian(lambda f: self.program(y, f, *rest))(f)

@@ -73,14 +73,20 @@ def _apply(equation: Any, operands: tuple[Term, ...]) -> list[Any]:
     shape: Any = np.shape(operands[0].value) if primitive.name in _REDUCTIONS and equation.params["axes"] else ()
     if len(shape) == 1 and 0 < shape[0] <= _MOST_UNROLLED and operands[0].varies:
         # Term by term, a sum over a row's outputs fuses with its neighbours and is many times faster.
-        return [functools.reduce(_REDUCTIONS[primitive.name], [operands[0].value[k] for k in range(shape[0])])]
+        result = functools.reduce(_REDUCTIONS[primitive.name], [operands[0].value[k] for k in range(shape[0])])
+        return [_computed_once(result) if primitive.name == "reduce_max" else result]
     values = primitive.bind(*(operand.value for operand in operands), **primitive.get_bind_params(equation.params))
     return values if primitive.multiple_results else [values]
 
 
+def _computed_once(x: Array) -> Array:
+    """x itself. XLA would repeat cheap work for each output that reads it, but it does not repeat a division."""
+    return x / jax.lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1)) if jnp.issubdtype(x.dtype, jnp.floating) else x
+
+
 def _seam(name: str, operands: tuple[Term, ...]) -> Array | None:
-    # logsumexp holds branches that are never met: max(−∞, ·), and abs of a sum of exponentials.
-    if any(math.isinf(_constant(operand)) for operand in operands) or (name == "abs" and _is_positive(operands[0])):
+    # logsumexp holds branches that are never met: max(−∞, ·), and abs and sign of a sum of exponentials.
+    if any(math.isinf(_constant(o)) for o in operands) or (name in ("abs", "sign") and _is_positive(operands[0])):
         return None
     if name in _BRANCH_AT_ZERO | _BRANCH_AT_TIE and jnp.issubdtype(jnp.result_type(operands[0].value), jnp.floating):
         return jnp.equal(operands[0].value, operands[1].value if name in _BRANCH_AT_TIE else 0)

@@ -24,7 +24,7 @@ def safe_line(round: Round, design: Design) -> Array:
     """The fit under the safe curvature, scaled to the first minimum of the true loss."""
     if len(round.g) > 1 and round.h.ndim == 2:
         return lax.map(lambda k: safe_line(round.only(k), design)[0], jnp.arange(len(round.g)))
-    g, curvature, reg_lambda, _ = safe_splits(round)
+    g, curvature, reg_lambda, *_ = safe_splits(round)
     return _to_minimum(dataclasses.replace(round, g=g), design, finite(design.solve(g, curvature, reg_lambda)))
 
 

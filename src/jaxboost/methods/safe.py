@@ -30,7 +30,7 @@ def safe_splits(round: Round) -> Criterion:
         definite = jnp.isfinite(solve(cross, curvature, curvature)).all(0)
         curvature = jnp.where(definite, cross, 0) + identity * curvature
     g = finite(_sensing_kinks(round, size == 0))
-    return Criterion(g, curvature, jnp.where(mean > 0, round.lambda_h, round.lambda_w))
+    return Criterion(g, curvature, jnp.where(mean > 0, round.lambda_h, round.lambda_w), exact=False)
 
 
 def _sensing_kinks(round: Round, straight: Array) -> Array:

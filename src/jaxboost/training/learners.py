@@ -1,5 +1,6 @@
 """What a round fits: trees, or linear functions. Each knows its training and its validation rows."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -50,7 +51,8 @@ class TreeLearner(NamedTuple):
         def fit(round: Round, seed: Array) -> tuple[Grown, Array]:
             criterion = _criterion(method, round)
             grower = grow if criterion.score else _grow_traced_once
-            tree, gain = grower(kernels, self.bins, criterion, limits, order, count, seed)
+            own = dataclasses.replace(limits, packs=limits.packs and not criterion.exact)
+            tree, gain = grower(kernels, self.bins, criterion, own, order, count, seed)
             index = kernels.find_leaves(tree, self.bins.by_column)
             leaves = Leaves(kernels, index, jnp.where(sampled, index, -1), tree.n_splits + 1, limits.capacity)
             (weight,) = leaves.sum(round.w[0])
@@ -104,6 +106,6 @@ Learner = TreeLearner | LinearLearner
 
 
 def _criterion(method: Method, round: Round) -> Criterion:
-    g, curvature, reg_lambda, score = method.split(round)
+    g, curvature, reg_lambda, *rest = method.split(round)
     reg_lambda = jnp.broadcast_to(jnp.asarray(reg_lambda, jnp.float64), len(round.g))
-    return Criterion(g.astype(round.scores.dtype), curvature.astype(round.scores.dtype), reg_lambda, score)
+    return Criterion(g.astype(round.scores.dtype), curvature.astype(round.scores.dtype), reg_lambda, *rest)

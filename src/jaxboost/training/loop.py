@@ -23,7 +23,7 @@ from jaxboost.training.options import Options
 from jaxboost.training.round import Record
 from jaxboost.training.setup import Setup
 
-_CALL_SECONDS = 0.8  # of rounds in one compiled call, so that Ctrl-C and the progress bar keep up
+_CALL_SECONDS = 1.5  # of rounds in one compiled call, so that Ctrl-C and the progress bar keep up
 _RECORD_NUMBERS = 2**16  # leaves' worth of records that one call may return
 
 

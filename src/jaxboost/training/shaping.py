@@ -1,5 +1,6 @@
 """Turns the options about trees into the limits that the grower takes."""
 
+import jax
 import numpy as np
 
 from jaxboost.data.dataset import Dataset
@@ -12,6 +13,8 @@ from jaxboost.trees.limits import Limits
 
 _NO_LIMIT = 2**30
 _BATCH = 2
+_CACHED_CELLS = 2**15  # with more, a batch's histograms would not stay in the cache
+_PACKED_ROWS = 2**16
 
 
 def sample_size(share: float, population: int) -> int:
@@ -27,9 +30,9 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
     leaves = min(options.max_leaves or _NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
-    slots = RESERVE + 8 * _BATCH
+    slots, cells = RESERVE + 8 * _BATCH, TILE * len(data.bins.feature_of_tile)
     if best_first:
-        slots = capacity if capacity * TILE * len(data.bins.feature_of_tile) < 2**23 else next_power(leaves)
+        slots = capacity if capacity * cells < 2**23 else next_power(leaves)
 
     kept = [data.schema.position(column, "keep_features") for column in options.keep_features]
     droppable = ~np.isin(np.arange(len(data.schema.kinds)), kept)
@@ -51,7 +54,8 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
         interactions=_interactions(options, data.schema),
         capacity=capacity,
         slots=slots,
-        batch=1 if best_first else _BATCH,
+        batch=1 if best_first or cells > int(__import__("os").environ.get("CC",_CACHED_CELLS)) else _BATCH,
+        packs=n >= _PACKED_ROWS and jax.default_backend() == "cpu",
         best_first=best_first,
     )
 

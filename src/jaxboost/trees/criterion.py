@@ -19,6 +19,7 @@ class Criterion(NamedTuple):
     curvature: Array  # [outputs, rows], or [outputs, outputs, rows]
     reg_lambda: Array  # [outputs]
     score: Score | None = None  # None is Gᵀ(C + λ)⁻¹G
+    exact: bool = True  # False lets a large fit round the rows' values, by up to 1/512 of a typical one
 
     def curvature_channels(self) -> Array:
         """The diagonal, then for a matrix the entries above it."""
@@ -34,12 +35,13 @@ class Criterion(NamedTuple):
     def regularised(self, C: Array) -> Array:
         return C + self.reg_lambda.reshape(-1, *[1] * (C.ndim - 1))
 
-    def node_score(self, sums: Array) -> Array:
-        """−∞ where C + λ is not positive, or the score is otherwise undefined."""
+    def node_score(self, sums: Array, valid: Array | bool = True) -> Array:
+        """−∞ where the node is not `valid`, C + λ is not positive, or the score is otherwise undefined."""
         count, G, C = self.unpack(sums)
         if self.curvature.ndim == 2 and self.score is None:
-            # Output by output: XLA would not fuse the division into a sum along an axis.
-            terms = (jnp.where(c > 0, g * g / c, -jnp.inf) for g, c in zip(G, self.regularised(C), strict=True))
+            # Output by output, and with the division last: XLA would fuse it into neither a sum nor a mask.
+            parts = ((valid & (c > 0), g, c) for g, c in zip(G, self.regularised(C), strict=True))
+            terms = (jnp.where(defined, g * g, -jnp.inf) / jnp.where(defined, c, 1) for defined, g, c in parts)
             return functools.reduce(jnp.add, terms)
         if self.curvature.ndim == 3:
             C = sums[1 + len(G) + _channel_of_entry(len(G))]
@@ -47,7 +49,7 @@ class Criterion(NamedTuple):
             score = jnp.sum(G * solve(C, self.regularised(jnp.zeros_like(G)), G), axis=0)
         else:
             score = self.score(G, C, count)
-        return jnp.where(jnp.isfinite(score), score, -jnp.inf)
+        return jnp.where(valid & jnp.isfinite(score), score, -jnp.inf)
 
 
 def diagonal(curvature: Array) -> Array:

@@ -15,6 +15,7 @@ from jax import Array, lax
 from jaxboost.data.dataset import Bins
 from jaxboost.kernels import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Rule, Tree
+from jaxboost.kernels.packed import Packed, pack
 from jaxboost.packing import Table
 from jaxboost.sampling import draw, mix
 from jaxboost.sharding.sums import across
@@ -60,6 +61,7 @@ class _Grower:
     bins: Bins
     criterion: Criterion
     curvature: Array
+    packed: Packed | None
     limits: Limits
     demands: Demands
     smoothing: Array
@@ -85,9 +87,11 @@ class _Grower:
             self.criterion.g,
             self.curvature,
             store.shape[1],
+            self.packed,
         )
+        last = nodes.depth[:batch] + 1 >= self.limits.max_depth
         store, running = self.kernels.cumulate(
-            store, built, slots, bins.offsets, bins.categorical, self.smoothing, self.channels
+            store, built, slots, bins.offsets, bins.categorical, self.smoothing, self.channels, last
         )
         return store, best_splits(running, bins, self.criterion, self.demands, self.allowed(nodes), nodes.bounds)
 
@@ -201,7 +205,11 @@ def grow(
     """The tree for the rows `order[:count]`, and its splits' gains. Other rows' statistics must be 0."""
     rows = across(count)
     typical = kernels.total(diagonal(criterion.curvature)) / rows
-    chance_gain = jnp.nan_to_num(kernels.total(criterion.g, squared=True) / rows / abs(typical), posinf=0)
+    mean_square = kernels.total(criterion.g, squared=True) / rows
+    chance_gain = jnp.nan_to_num(mean_square / abs(typical), posinf=0)
+    curvature, packed = criterion.curvature_channels(), None
+    if limits.packs and len(curvature) == 1:
+        packed = pack(criterion.g[0], curvature[0], jnp.sqrt(mean_square[0]), typical[0])
     regularised = criterion.reg_lambda > 0
     demands = Demands(
         min_count=limits.min_samples_leaf,
@@ -216,7 +224,8 @@ def grow(
         kernels,
         bins,
         criterion,
-        criterion.curvature_channels(),
+        curvature,
+        packed,
         limits,
         demands,
         smoothing=_LEVEL_SMOOTHING * abs(typical) * regularised,

@@ -24,4 +24,5 @@ class Limits:
     capacity: int = dataclasses.field(metadata={"static": True})  # leaves that the arrays can hold
     slots: int = dataclasses.field(metadata={"static": True})  # histograms kept for nodes yet to be split
     batch: int = dataclasses.field(metadata={"static": True})  # nodes split in one step
+    packs: bool = dataclasses.field(metadata={"static": True})  # whether rounding the rows would save time
     best_first: bool = dataclasses.field(metadata={"static": True})

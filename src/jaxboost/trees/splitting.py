@@ -62,16 +62,17 @@ def best_splits(
         usable &= left[0] > missing[0, ..., None, None]
         left = left - missing[..., None, None] * jnp.arange(2.0)[:, None]
     direction = None if demands.monotone is None else demands.monotone[feature, None, None]
-    scores = _children_score(left, total[..., None, None, None] - left, criterion, demands, direction, bounds)
-    scores = jnp.where(usable, scores, -jnp.inf).reshape(nodes, len(feature), -1)
+    right = total[..., None, None, None] - left
+    scores = _children_score(left, right, usable, criterion, demands, direction, bounds).reshape(nodes, len(feature), -1)
 
     # Of cuts that tie to rounding, take the first, so that the order of additions decides nothing.
     parent = _score(total, criterion, bounds)[0]
     tile_best = merit = scores.max(-1)
     if bins.categorical is not None:
         merit -= demands.level_cost * _spare_levels(running.place, bins)
-    rounding = _ROUNDING * abs(tile_best.max(-1)) + _ROUNDING**2 * demands.chance_gain
-    tile = jnp.argmax(merit >= (merit.max(-1) - rounding)[:, None], -1)
+    # No maximum is taken of `tile_best` as it stands, since XLA would take it from all the scores again.
+    rounding = abs((_ROUNDING * tile_best).max(-1)) + _ROUNDING**2 * demands.chance_gain
+    tile = jnp.argmax(merit >= (merit - rounding[:, None]).max(-1, keepdims=True), -1)
     best = tile_best[node, tile]
     side, cell = jnp.divmod(jnp.argmax(scores[node, tile] >= (best - rounding)[:, None], -1), TILE)
     gain = best - parent - demands.gamma
@@ -98,26 +99,28 @@ def best_splits(
 def _children_score(
     left: Array,
     right: Array,
+    valid: Array,
     criterion: Criterion,
     demands: Demands,
     direction: Array | None,
     bounds: Bounds | None,
 ) -> Array:
-    def large_enough(sums: Array) -> Array:
-        count, _, C = criterion.unpack(sums)
-        return (count >= demands.min_count) & (sum(C) >= len(C) * demands.min_curvature)
-
-    (left_score, left_value), (right_score, right_value) = (_score(s, criterion, bounds) for s in (left, right))
-    valid = large_enough(left) & large_enough(right)
-    if direction is not None:
-        valid &= jnp.all(direction * (right_value - left_value) >= 0, axis=0)
+    for count, _, C in map(criterion.unpack, (left, right)):
+        valid &= (count >= demands.min_count) & (sum(C) >= len(C) * demands.min_curvature)
+    (left_score, left_value), (right_score, right_value) = (
+        _score(left, criterion, bounds, valid),
+        _score(right, criterion, bounds),
+    )
+    if direction is None:
+        return left_score + right_score
+    valid &= jnp.all(direction * (right_value - left_value) >= 0, axis=0)
     return jnp.where(valid, left_score + right_score, -jnp.inf)
 
 
-def _score(sums: Array, criterion: Criterion, bounds: Bounds | None) -> tuple[Array, Array]:
+def _score(sums: Array, criterion: Criterion, bounds: Bounds | None, valid: Array | bool = True) -> tuple[Array, Array]:
     """Nodes' scores and values, less what they lose by keeping within the bounds."""
     _, G, C = criterion.unpack(sums)
-    score, value = criterion.node_score(sums), -G / criterion.regularised(C)
+    score, value = criterion.node_score(sums, valid), -G / criterion.regularised(C)
     if bounds is None:
         return score, value
     low, high = (jnp.expand_dims(bound.T, range(2, G.ndim)) for bound in bounds)

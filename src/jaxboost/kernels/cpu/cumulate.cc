@@ -17,6 +17,12 @@ struct Column {
   const double* operator[](int64_t bin) const { return histogram + bin * width; }
 };
 
+// A bin with no rows left is zeroed, so that no rounding is left in it.
+Lanes Difference(const Lanes& parent, const Lanes& child, bool any) {
+  typedef int64_t Bits __attribute__((vector_size(sizeof(Lanes))));
+  return {Lanes::Vector(Bits(parent.v - child.v) & -int64_t(any))};
+}
+
 void RunInBinOrder(const Column column) {
   for (int64_t c = 0; c < column.channels; ++c) {
     double sum = 0;
@@ -24,15 +30,22 @@ void RunInBinOrder(const Column column) {
   }
 }
 
-// The same for one output's three channels, four bins at a time so that each channel's store is a vector.
-void RunInBinOrderPacked(const Column column) {
-  const Lanes* cell = reinterpret_cast<const Lanes*>(column.histogram);
-  Lanes::Vector sum = {};
-  for (int64_t bin = 0; bin < column.bins; bin += 4) {
-    const Lanes::Vector a = sum + cell[bin].v, b = a + cell[bin + 1].v, c = b + cell[bin + 2].v;
-    sum = c + cell[bin + 3].v;
-    for (int k = 0; k < 3; ++k) {
-      reinterpret_cast<Lanes*>(column.sums + k * column.plane + bin)->v = Lanes::Vector{a[k], b[k], c[k], sum[k]};
+// Subtracts, stores and runs in one pass, for one output's three channels. It takes four bins at a time,
+// so that each channel's store is a vector. `kept` is null if the store will not be read again.
+void RunBothInBinOrder(const Lanes* child, Lanes* parent, Lanes* kept, int64_t bins, double* const (&sums)[2],
+                       int64_t plane) {
+  Lanes::Vector run[2][4] = {};
+  for (int64_t bin = 0; bin < bins; bin += 4) {
+    for (int j = 0; j < 4; ++j) {
+      const Lanes own = child[bin + j], sibling = Difference(parent[bin + j], own, parent[bin + j].v[0] > own.v[0]);
+      if (kept) kept[bin + j] = own, parent[bin + j] = sibling;
+      run[0][j] = run[0][(j + 3) % 4] + own.v, run[1][j] = run[1][(j + 3) % 4] + sibling.v;
+    }
+    for (int node = 0; node < 2; ++node) {
+      const auto& [a, b, c, d] = run[node];
+      for (int k = 0; k < 3; ++k) {
+        reinterpret_cast<Lanes*>(sums[node] + k * plane + bin)->v = Lanes::Vector{a[k], b[k], c[k], d[k]};
+      }
     }
   }
 }
@@ -66,17 +79,15 @@ void RunInLevelOrder(const Column column, const double* smoothing, int64_t outpu
   }
 }
 
-// Bins that the child leaves empty are zeroed, so that no rounding is left in them.
 void Subtract(Lanes* parent, const Lanes* child, int64_t bins, int64_t width) {
-  typedef int64_t Bits __attribute__((vector_size(sizeof(Lanes))));
   for (int64_t bin = 0; bin < bins; ++bin, parent += width, child += width) {
-    const int64_t keep = -int64_t(parent->v[0] > child->v[0]);
-    for (int64_t v = 0; v < width; ++v) parent[v].v = Lanes::Vector(Bits(parent[v].v - child[v].v) & keep);
+    const bool any = parent->v[0] > child->v[0];
+    for (int64_t v = 0; v < width; ++v) parent[v] = Difference(parent[v], child[v], any);
   }
 }
 
 ffi::Error Cumulate(ffi::ThreadPool pool, Doubles, Doubles built, Ints slots, Ints offsets, Flags categorical,
-                    Doubles smoothing, ffi::Result<Doubles> store, ffi::Result<Doubles> sums,
+                    Doubles smoothing, Flags last, ffi::Result<Doubles> store, ffi::Result<Doubles> sums,
                     ffi::Result<Ints> places) {
   const int64_t pairs = Dim(built, 0), cells = Dim(built, 1), width = Dim(built, 2);
   const int64_t features = Dim(categorical, 0), channels = Dim(*sums, 0), plane = 2 * pairs * cells;
@@ -89,6 +100,17 @@ ffi::Error Cumulate(ffi::ThreadPool pool, Doubles, Doubles built, Ints slots, In
       // The last feature takes the padding too.
       const int64_t first = offset[f], bins = (f + 1 < features ? offset[f + 1] : cells) - first;
       const double* child = built.typed_data() + (pair * cells + first) * width;
+      if (channels == 3 && !categorical.typed_data()[f] && slot[pair] >= 0 && slot[pairs + pair] >= 0) {
+        Lanes* slots = reinterpret_cast<Lanes*>(store->typed_data()) + first;
+        double* running = sums->typed_data() + pair * cells + first;
+        RunBothInBinOrder(reinterpret_cast<const Lanes*>(child), slots + slot[pairs + pair] * cells,
+                          last.typed_data()[pair] ? nullptr : slots + slot[pair] * cells, bins,
+                          {running, running + pairs * cells}, plane);
+        for (int64_t node = pair; places->element_count() && node < 2 * pairs; node += pairs) {
+          std::fill_n(places->typed_data() + node * cells + first, bins, -1);
+        }
+        continue;
+      }
       for (const int64_t node : {pair, pairs + pair}) {
         double* running = sums->typed_data() + node * cells + first;
         int32_t* place = places->element_count() ? places->typed_data() + node * cells + first : nullptr;
@@ -100,8 +122,6 @@ ffi::Error Cumulate(ffi::ThreadPool pool, Doubles, Doubles built, Ints slots, In
         double* kept = store->typed_data() + (slot[node] * cells + first) * width;
         if (node == pair) {
           std::memcpy(kept, child, bins * width * sizeof(double));
-        } else if (width == kLanes) {
-          Subtract(reinterpret_cast<Lanes*>(kept), reinterpret_cast<const Lanes*>(child), bins, 1);
         } else {
           Subtract(reinterpret_cast<Lanes*>(kept), reinterpret_cast<const Lanes*>(child), bins, width / kLanes);
         }
@@ -109,7 +129,7 @@ ffi::Error Cumulate(ffi::ThreadPool pool, Doubles, Doubles built, Ints slots, In
         if (categorical.typed_data()[f]) {
           RunInLevelOrder(column, smoothing.typed_data(), Dim(smoothing, 0), place);
         } else {
-          channels == 3 ? RunInBinOrderPacked(column) : RunInBinOrder(column);
+          RunInBinOrder(column);
         }
       }
     }
@@ -125,6 +145,6 @@ ffi::Error NewStore(Any, ffi::Result<Doubles>) { return ffi::Error::Success(); }
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_new_store, NewStore, ffi::Ffi::Bind().Arg<Any>().Ret<Doubles>());
 XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_cumulate, Cumulate,
                               Threaded().Arg<Doubles>().Arg<Doubles>().Arg<Ints>().Arg<Ints>().Arg<Flags>()
-                                  .Arg<Doubles>().Ret<Doubles>().Ret<Doubles>().Ret<Ints>());
+                                  .Arg<Doubles>().Arg<Flags>().Ret<Doubles>().Ret<Doubles>().Ret<Ints>());
 
 }  // namespace jaxboost

@@ -8,7 +8,7 @@
 namespace jaxboost {
 namespace {
 
-constexpr int64_t kBlockRows = 1024;
+constexpr int64_t kBlockRows = 1024, kStrip = 256;
 
 class Tree {
  public:
@@ -21,6 +21,7 @@ class Tree {
     }
     // A sweep pays for every split, but little for a numeric one. A walk pays more, for each level.
     sweeps_ = rows >= 32 && splits + 16 * subsets < 256;
+    numeric_ = !subsets;
     if (sweeps_) return;
     std::vector<int32_t> top(splits + 1);
     for (int64_t leaf = 0; leaf <= splits; ++leaf) top[leaf] = ~leaf;
@@ -51,18 +52,41 @@ class Tree {
 
   template <class Bin>
   void Sweep(const Bin* bins, int64_t stride, int64_t n, uint8_t* __restrict leaf) const {
-    std::fill_n(leaf, n, 0);
-    for (size_t s = 0; s < nodes_.size(); ++s) {
+    int64_t done = 0;
+    if constexpr (sizeof(Bin) == 1) {
+      for (; numeric_ && done + kStrip <= n; done += kStrip) SweepInRegisters(bins + done, stride, leaf + done);
+    }
+    std::fill(leaf + done, leaf + n, 0);
+    for (size_t s = 0; s < nodes_.size() && done < n; ++s) {
       const Rule rule = nodes_[s].rule;
       const uint8_t from = nodes_[s].parent, move = s + 1 - from;
       const Bin* __restrict column = bins + rule.feature * stride;
       if (rule.categorical()) {
-        for (int64_t r = 0; r < n; ++r) leaf[r] += -uint8_t((leaf[r] == from) & rule.OutsideSubset(column[r])) & move;
+        for (int64_t r = done; r < n; ++r) leaf[r] += -uint8_t((leaf[r] == from) & rule.OutsideSubset(column[r])) & move;
       } else {
-#pragma GCC unroll 4
-        for (int64_t r = 0; r < n; ++r) leaf[r] += (leaf[r] == from) & rule.AboveThreshold(column[r]) ? move : 0;
+        for (int64_t r = done; r < n; ++r) leaf[r] += (leaf[r] == from) & rule.AboveThreshold(column[r]) ? move : 0;
       }
     }
+  }
+
+  // Vectors compare with a sign, so bins and thresholds are both moved down by 128.
+  void SweepInRegisters(const uint8_t* bins, int64_t stride, uint8_t* out) const {
+    typedef uint8_t Bytes __attribute__((vector_size(32), aligned(1), may_alias));
+    typedef int8_t Signed __attribute__((vector_size(32)));
+    Bytes leaf[kStrip / 32] = {}, to = {};
+    for (const Node& node : nodes_) {
+      const auto* column = reinterpret_cast<const Bytes*>(bins + node.rule.feature * stride);
+      const uint8_t shift = 128 + !node.rule.missing_left, from = node.parent;
+      const int8_t threshold = node.rule.threshold - shift;
+      to += 1;
+#pragma GCC unroll 8
+      for (int v = 0; v < kStrip / 32; ++v) {
+        const Bytes moved = Bytes((Signed(column[v] - shift) > threshold) & (leaf[v] == from)) & to;
+        leaf[v] = moved > leaf[v] ? moved : leaf[v];
+      }
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < kStrip / 32; ++v) reinterpret_cast<Bytes*>(out)[v] = leaf[v];
   }
 
   template <class Bin>
@@ -86,7 +110,7 @@ class Tree {
   }
 
   std::vector<Node> nodes_;
-  bool sweeps_;
+  bool sweeps_, numeric_;
 };
 
 ffi::Error FindLeaves(ffi::ThreadPool pool, Ints feature, Ints threshold, Flags missing_left, Words subset,
@@ -124,7 +148,12 @@ ffi::Error SumTrees(ffi::ThreadPool pool, Ints feature, Ints threshold, Flags mi
           for (int64_t k = 0; k < width; ++k) {
             const double* __restrict value = values.typed_data() + (offset[t] + t) * width + k;
             double* __restrict score = out->typed_data() + (outputs.typed_data()[t] + k) * n + first;
-            for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * value[leaf[r] * width];
+            if (width == 1) {
+#pragma GCC unroll 2
+              for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * value[leaf[r]];
+            } else {
+              for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * value[leaf[r] * width];
+            }
           }
         });
       }
