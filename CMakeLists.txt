@@ -18,19 +18,25 @@ execute_process(
   COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
   OUTPUT_VARIABLE JAXLIB OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
 
+option(JAXBOOST_ASAN "Build the kernels with AddressSanitizer" OFF)
+
 file(GLOB SOURCES src/jaxboost/kernels/cpu/*.cc)
 add_library(_cpu MODULE ${SOURCES})
-target_compile_features(_cpu PRIVATE cxx_std_17)
-target_include_directories(_cpu SYSTEM PRIVATE "${JAXLIB}/include")
-# Fused multiply-adds would round differently from one processor to the next.
-target_compile_options(_cpu PRIVATE -Wall -Wno-psabi -ffp-contract=off)
-set_target_properties(_cpu PROPERTIES PREFIX "" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-option(JAXBOOST_ASAN "Build the kernels with AddressSanitizer" OFF)
-if(JAXBOOST_ASAN)
-  target_compile_options(_cpu PRIVATE -fsanitize=address -fno-omit-frame-pointer -g1 -O2)
-  target_link_options(_cpu PRIVATE -fsanitize=address)
-endif()
-if(WIN32)
-  set_target_properties(_cpu PROPERTIES SUFFIX ".pyd")
-endif()
-install(TARGETS _cpu DESTINATION jaxboost/kernels)
+# Plain C++ that needs nothing of CUDA: the CUDA kernels themselves are compiled at run time.
+add_library(_launcher MODULE src/jaxboost/kernels/cuda/launcher.cc)
+
+foreach(module _cpu _launcher)
+  target_compile_features(${module} PRIVATE cxx_std_17)
+  target_include_directories(${module} SYSTEM PRIVATE "${JAXLIB}/include")
+  # Fused multiply-adds would round differently from one processor to the next.
+  target_compile_options(${module} PRIVATE -Wall -Wno-psabi -ffp-contract=off)
+  set_target_properties(${module} PROPERTIES PREFIX "" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  if(JAXBOOST_ASAN)
+    target_compile_options(${module} PRIVATE -fsanitize=address -fno-omit-frame-pointer -g1 -O2)
+    target_link_options(${module} PRIVATE -fsanitize=address)
+  endif()
+  if(WIN32)
+    set_target_properties(${module} PROPERTIES SUFFIX ".pyd")
+  endif()
+  install(TARGETS ${module} DESTINATION jaxboost/kernels)
+endforeach()

@@ -1,24 +1,30 @@
-"""Every native kernel against its pure JAX twin, on seeded random inputs."""
+"""Every C++ and CUDA kernel against its pure JAX twin, on seeded random inputs."""
 
 import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost.kernels import native, portable
+from jaxboost.kernels import portable
 from jaxboost.kernels.layout import TILE, Rule, Tree, Trees
-
-pytestmark = pytest.mark.skipif(not native.load(), reason="installed without a compiler")
 
 # rows, features, the largest bin, values' dtype: tiny; several blocks and threads; wide bins and many features
 CASES = [(1, 1, 1, "f8"), (70_001, 6, 255, "f4"), (2_500, 35, 700, "f8")]
 cases = pytest.mark.parametrize(("n", "features", "top", "dtype"), CASES)
 
 
-def both(name, *arguments, static=()):
-    with jax.enable_x64(True):
-        calls = (jax.jit(getattr(kernels, name), static_argnums=static) for kernels in (native, portable))
-        return [jax.device_get(call(*arguments)) for call in calls]
+@pytest.fixture
+def both(kernels):
+    """Runs the native kernel, and its twin on the CPU."""
+
+    def run(name, *arguments, static=()):
+        ours, twin = (jax.jit(getattr(each, name), static_argnums=static) for each in (kernels, portable))
+        with jax.enable_x64(True):
+            found = jax.device_get(ours(*arguments))
+            with jax.default_device("cpu"):
+                return found, jax.device_get(twin(*arguments))
+
+    return run
 
 
 def random_bins(rng, n, features, top):
@@ -41,7 +47,7 @@ def random_segments(rng, n):
 
 
 @cases
-def test_digitize(n, features, top, dtype):
+def test_digitize(both, n, features, top, dtype):
     rng = np.random.default_rng(0)
     edges = [np.unique(rng.normal(size=rng.integers(0, top)).astype(dtype).round(2)) for _ in range(features)]
     x = rng.normal(size=(n, features)).astype(dtype).round(2)
@@ -56,7 +62,7 @@ def test_digitize(n, features, top, dtype):
 
 @cases
 @pytest.mark.parametrize("outputs", [1, 3])
-def test_histogram(n, features, top, dtype, outputs):
+def test_histogram(both, n, features, top, dtype, outputs):
     rng = np.random.default_rng(1)
     bins, _, offsets = random_bins(rng, n, features, top)
     g, c = rng.normal(size=(2, outputs, n)).astype(dtype)
@@ -67,7 +73,7 @@ def test_histogram(n, features, top, dtype, outputs):
 
 
 @pytest.mark.parametrize(("outputs", "width", "with_levels"), [(1, 4, False), (1, 4, True), (3, 8, True)])
-def test_cumulate(outputs, width, with_levels):
+def test_cumulate(both, outputs, width, with_levels):
     rng = np.random.default_rng(2)
     _, _, offsets = random_bins(rng, 1, 30, 300)
 
@@ -86,7 +92,7 @@ def test_cumulate(outputs, width, with_levels):
 
 
 @pytest.mark.parametrize("share", [0, 0.5, 1])
-def test_select_rows(share):
+def test_select_rows(both, share):
     chosen = np.random.default_rng(3).random(1001) < share
     for order, count in both("select_rows", chosen):
         assert_array_equal(order[:count], np.flatnonzero(chosen))
@@ -95,7 +101,7 @@ def test_select_rows(share):
 
 @cases
 @pytest.mark.parametrize("categorical_share", [0, 1])
-def test_partition(n, features, top, dtype, categorical_share):
+def test_partition(both, n, features, top, dtype, categorical_share):
     rng = np.random.default_rng(4)
     bins, n_bins, _ = random_bins(rng, n, features, top)
     ours, twin = both("partition", random_rule(rng, 3, n_bins, categorical_share), bins.T, *random_segments(rng, n))
@@ -105,7 +111,7 @@ def test_partition(n, features, top, dtype, categorical_share):
 
 @cases
 @pytest.mark.parametrize(("splits", "categorical_share"), [(0, 0), (40, 0.1), (255, 0), (256, 0), (300, 0.5)])
-def test_find_leaves(n, features, top, dtype, splits, categorical_share):
+def test_find_leaves(both, n, features, top, dtype, splits, categorical_share):
     rng = np.random.default_rng(5)
     bins, n_bins, _ = random_bins(rng, n, features, top)
     parent = rng.integers(0, np.arange(300) + 1).astype(np.int32)
@@ -115,7 +121,7 @@ def test_find_leaves(n, features, top, dtype, splits, categorical_share):
 
 @cases
 @pytest.mark.parametrize("width", [1, 3])
-def test_sum_trees(n, features, top, dtype, width):
+def test_sum_trees(both, n, features, top, dtype, width):
     rng = np.random.default_rng(6)
     bins, n_bins, _ = random_bins(rng, n, features, top)
     sizes = [5, 0, 270, 1, 60]
@@ -127,7 +133,7 @@ def test_sum_trees(n, features, top, dtype, width):
 
 
 @cases
-def test_sums(n, features, top, dtype):
+def test_sums(both, n, features, top, dtype):
     rng = np.random.default_rng(7)
     values, leaf = rng.normal(size=(5, n)).astype(dtype), rng.integers(-1, top, n, np.int32)
     for power in (1, 2):
@@ -137,6 +143,6 @@ def test_sums(n, features, top, dtype):
         assert_allclose(found, [np.bincount(leaf + 1, row, top + 1)[1:] for row in values], atol=1e-10)
 
 
-def test_padding_changes_no_bit_of_a_sum():
+def test_padding_changes_no_bit_of_a_sum(both):
     values = np.random.default_rng(8).normal(size=(1, 40_007))
     assert_array_equal(both("total", values), both("total", np.pad(values, ((0, 0), (0, 9_001)))))
