@@ -31,6 +31,7 @@ class Emulator:
         ctypes.c_void_p.in_dll(library, "real_handler").value = handler.value
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.handler_without_a_stream), platform="cpu")
         self.backwards = ctypes.c_bool.in_dll(library, "backwards")
+        self.recordable = ctypes.c_bool.in_dll(library, "recordable")
         self.kernels = cuda.Twins(Device(Driver(library, ordinal=-1), self._compile, launcher()))
 
     def _compile(self, source, defines, architecture):

@@ -20,8 +20,9 @@ constexpr int kInvalidValue = 1, kNotFound = 500, kLaunchFailed = 719;
 emulator::Dim3 threadIdx, blockIdx, blockDim, gridDim;
 thread_local double shared_memory[(kSharedBytes + kGuardBytes) / sizeof(double)];
 
-// For the tests to set.
-bool backwards = false;  // the order of blocks, warps and lanes
+// For the tests to set and read.
+bool backwards = false;   // the order of blocks, warps and lanes
+bool recordable = false;  // whether the handler has told XLA that it may go in a CUDA graph
 XLA_FFI_Handler* real_handler = nullptr;
 
 namespace emulator {
@@ -162,8 +163,8 @@ int cuKernelSetAttribute(int attribute, int value, Kernel* which, int) {
 
 int cuLaunchKernel(const Kernel* which, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
                    unsigned shared_bytes, void*, void** given, void**) {
-  if (!x || !y || !z || y > 65535 || z > 65535 || !threads || threads % 32 || threads > kMostThreads) return kInvalidValue;
-  if (int(shared_bytes) > which->most_shared_bytes) return kInvalidValue;
+  const bool fits = y < 65536 && z < 65536 && threads <= kMostThreads && int(shared_bytes) <= which->most_shared_bytes;
+  if (!fits || !x || !y || !z || !threads || threads % 32) return kInvalidValue;
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
   kernel = which, parameters = given, gridDim = {x, y, z}, blockDim = {threads, 1, 1}, failure = nullptr;
@@ -180,7 +181,12 @@ XLA_FFI_Error* handler_without_a_stream(XLA_FFI_CallFrame* given) {
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args*) -> XLA_FFI_Error* { return nullptr; };
   XLA_FFI_CallFrame frame = *given;
   frame.api = &api;
-  return real_handler(&frame);
+  XLA_FFI_Error* error = real_handler(&frame);
+  if (frame.extension_start && frame.extension_start->type == XLA_FFI_Extension_Metadata) {
+    const XLA_FFI_Metadata* answer = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame.extension_start)->metadata;
+    recordable = answer->traits & XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE;
+  }
+  return error;
 }
 
 }  // extern "C"

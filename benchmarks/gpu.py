@@ -1,0 +1,175 @@
+"""Times jaxboost on a hand-written loss beside XGBoost on one GPU. Run nothing else on it meanwhile.
+
+python -m benchmarks.gpu [WORKLOAD ...] [--repeats N] [--dry-run]
+
+--dry-run goes through the same steps on a CPU with little data. Its figures mean nothing.
+"""
+
+import argparse
+import dataclasses
+import functools
+import importlib
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xgboost as xgb
+
+from benchmarks.boosters import Predict, jaxboost
+from benchmarks.speed import median_time, timed
+from benchmarks.workloads import CLASSES, TEST_ROWS, Workload
+
+# Each with the speed, against XGBoost's built-in loss, that is its target.
+WORKLOADS = {
+    "10M": (Workload("logistic", 10_000_000, 28), 2.0),
+    "depth-8": (Workload("logistic", 10_000_000, 28, depth=8), 1.3),
+    "depth-10": (Workload("logistic", 10_000_000, 28, depth=10), 1.3),
+    "1M": (Workload("logistic", 1_000_000, 28), 2.0),
+    "100k": (Workload("logistic", 100_000, 28), 2.0),
+    "pinball": (Workload("pinball", 10_000_000, 28), 2.0),
+    "classes": (Workload("softmax", 1_000_000, 50), 1.5),
+}
+NATIVE, PURE, BUILT_IN, CUSTOM = (
+    'jaxboost, backend="native"',
+    'jaxboost, backend="jax"',
+    "XGBoost",
+    "XGBoost, CuPy loss",
+)
+PURE_ROUNDS = 3  # its loops take a thousand rows a trip, which is too slow on a GPU for whole fits
+
+
+def on_gpu() -> bool:
+    return jax.default_backend() == "gpu"
+
+
+def cupy() -> Any:
+    return importlib.import_module("cupy") if on_gpu() else np
+
+
+def derivatives(loss: str, y: Any, scores: Any, _: Any) -> tuple[Any, Any]:
+    """What an XGBoost user writes by hand. XGBoost hands over the scores on the host."""
+    xp = cupy()
+    f = xp.asarray(scores)
+    if loss == "pinball":
+        return (f > y).astype(f.dtype) - 0.9, xp.ones_like(f)
+    if loss == "logistic":
+        p = 1 / (1 + xp.exp(-f))
+        return p - y, p * (1 - p)
+    p = xp.exp(f - f.max(axis=1, keepdims=True))
+    p /= p.sum(axis=1, keepdims=True)
+    return p - (y[:, None] == xp.arange(CLASSES)), 2 * p * (1 - p)
+
+
+def xgboost(work: Workload, X: Any, y: Any, custom: bool) -> Predict:
+    params = {
+        "logistic": {"objective": "binary:logistic"},
+        "pinball": {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
+        "softmax": {"objective": "multi:softprob", "num_class": CLASSES},
+    }[work.loss] | {"eta": 0.1, "max_bin": 255, "max_depth": work.depth, "device": "cuda" if on_gpu() else "cpu"}
+    objective = functools.partial(derivatives, work.loss, y) if custom else None
+    booster = xgb.train(params, xgb.QuantileDMatrix(X, y, max_bin=255), work.rounds, obj=objective)
+    if on_gpu():
+        cupy().cuda.runtime.deviceSynchronize()
+    return lambda X: booster.predict(xgb.DMatrix(X), output_margin=True)
+
+
+def contestant(who: str, work: Workload, X: np.ndarray, y: np.ndarray) -> Callable[[int], Predict]:
+    """A fit of any number of rounds, with its data already on the device."""
+    if who in (NATIVE, PURE):
+        data = jax.block_until_ready(jax.device_put((X, y)))
+        fit = functools.partial(jaxboost, backend="native" if who == NATIVE else "jax", dtype="float32")
+    else:
+        data = cupy().asarray(X), cupy().asarray(y, np.float32)
+        fit = functools.partial(xgboost, custom=who == CUSTOM)
+    return lambda rounds: fit(dataclasses.replace(work, rounds=rounds), *data)
+
+
+def first_fit(who: str, work: Workload) -> tuple[float, float]:
+    """Cold seconds, and peak device bytes beyond the input: JAX's own count, or for XGBoost a poll of the device."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    fit = functools.partial(contestant(who, work, *(part[:-TEST_ROWS] for part in work.data())), work.rounds)
+    if not on_gpu():
+        return timed(fit)[0], np.nan
+    if who == NATIVE:
+        held = jax.devices()[0].memory_stats()["bytes_in_use"]
+        return timed(fit)[0], jax.devices()[0].memory_stats()["peak_bytes_in_use"] - held
+    free, done = [cupy().cuda.runtime.memGetInfo()[0]], threading.Event()
+
+    def poll() -> None:
+        while not done.wait(0.002):
+            free.append(cupy().cuda.runtime.memGetInfo()[0])
+
+    threading.Thread(target=poll, daemon=True).start()
+    seconds = timed(fit)[0]
+    done.set()
+    return seconds, free[0] - min(free)
+
+
+def bandwidth(size: int) -> float:
+    """Bytes a second that the device reads and writes in a plain elementwise pass."""
+    x, add = jnp.zeros(size, jnp.float32), jax.jit(lambda x: x + 1)
+    return 2 * x.nbytes / median_time(lambda: add(x).block_until_ready(), 20)
+
+
+def least_bytes(work: Workload) -> float:
+    """What a round of balanced trees must read and write, with one-byte bins and float32 scores."""
+    derivatives_and_scores = 16 + 8  # y and f in, g and h out; f in and out
+    histograms = (1 + (work.depth - 1) / 2) * (work.features + 8)  # every row at the root, then the smaller children
+    routing = work.depth * (1 + 8)  # a bin in, a row's index in and out
+    return work.rows * (CLASSES if work.loss == "softmax" else 1) * (derivatives_and_scores + histograms + routing)
+
+
+def race(name: str, work: Workload, target: float, repeats: int, bytes_per_second: float) -> None:
+    X, y = work.data()
+    fits = {who: contestant(who, work, X[:-TEST_ROWS], y[:-TEST_ROWS]) for who in (NATIVE, BUILT_IN, CUSTOM, PURE)}
+    one_round = {
+        who: median_time(functools.partial(fit, 1), 1 if who == PURE else repeats) for who, fit in fits.items()
+    }
+    pure_round = (timed(functools.partial(fits.pop(PURE), PURE_ROUNDS))[0] - one_round[PURE]) / (PURE_ROUNDS - 1)
+    runs = [{who: timed(functools.partial(fit, work.rounds)) for who, fit in fits.items()} for _ in range(repeats)]
+    seconds = {who: np.median([run[who][0] for run in runs]) for who in fits}
+    loss = {who: work.mean_loss(y[-TEST_ROWS:], runs[0][who][1](X[-TEST_ROWS:])) for who in fits}
+    floor = least_bytes(work) / bytes_per_second
+
+    print(f"\n{name}: {work}. A round's bandwidth floor is {floor * 1e3:.3f} ms.\n")
+    print("| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s | peak MB |")
+    print("|---" * 8 + "|")
+    for who in fits:
+        each = (seconds[who] - one_round[who]) / (work.rounds - 1)
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            cold, peak = pool.submit(first_fit, who, work).result()
+        print(
+            f"| {who} | {seconds[who]:.3f} | {seconds[BUILT_IN] / seconds[who]:.2f} | {loss[who]:.5g} "
+            f"| {each * 1e3:.2f} | {each / floor:.1f} | {cold:.2f} | {peak / 1e6:.0f} |"
+        )
+    print(f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} | {pure_round / floor:.1f} | | |")
+    met = seconds[BUILT_IN] >= target * seconds[NATIVE] and loss[NATIVE] <= 1.01 * loss[BUILT_IN]
+    print(f"\nThe target, {target}× with a test loss at most 1% higher, is {'met' if met else 'missed'}.", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--dry-run", action="store_true")
+    arguments = parser.parse_args()
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX shares the device with XGBoost
+    if not on_gpu() and not arguments.dry_run:
+        parser.error("JAX has no GPU. Install the `cuda` extra on a machine that has one, or pass --dry-run.")
+    speed = bandwidth(2**20 if arguments.dry_run else 2**28)
+    print(f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; JAX {jax.__version__}; XGBoost {xgb.__version__}")
+    for name in arguments.workloads:
+        work, target = WORKLOADS[name]
+        if arguments.dry_run:
+            work = dataclasses.replace(work, rows=2_000, rounds=4)
+        race(name, work, target, arguments.repeats, speed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,53 @@
+"""Whole fits with the CUDA kernels, against the same fits in pure JAX on the CPU."""
+
+import common
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import jaxboost as jb
+from jaxboost import kernels as kernel_choice
+from jaxboost import methods
+
+FITS = {
+    "default": (common.poisson, {"subsample": 0.8}),
+    **{name: (common.poisson, {"method": name}) for name in methods.NAMED if name != "auto"},
+    "best-first": (common.poisson, {"max_leaves": 12, "max_depth": None}),
+    "deep, wide bins": (common.squared, {"max_depth": 10, "max_bins": 1000, "min_samples_leaf": 2}),
+    "float32": (common.squared, {"dtype": "float32", "method": "gradient"}),
+    "classes": (common.softmax, {}),
+    "vector leaves": (common.softmax, {"multi_strategy": "multi_output_tree"}),
+    "full Hessian": (common.softmax, {"hessian": "full"}),
+}
+
+
+def table():
+    """Counts that depend on two numbers, one of them with gaps, and on a category."""
+    rng = np.random.default_rng(0)
+    X = np.column_stack([rng.normal(size=(1_500, 2)), rng.integers(0, 40, 1_500)])
+    y = rng.poisson(np.exp(0.5 * np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] + 0.4 * np.cos(X[:, 2])))
+    X[rng.random(X.shape) < [0, 0.1, 0.05]] = np.nan
+    return X, y
+
+
+@pytest.mark.parametrize(
+    ("kernels", "name"),
+    [
+        *(pytest.param("emulated", name, marks=[] if name == "default" else pytest.mark.thorough) for name in FITS),
+        *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in FITS),
+    ],
+    indirect=["kernels"],
+)
+def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypatch):
+    (X, y), (loss, options) = table(), FITS[name]
+    y = np.minimum(y, 2) if loss is common.softmax else y.astype(float)
+    options = {"n_estimators": 3, "max_depth": 4, "categorical_features": [2]} | options
+    with jax.default_device("cpu"):
+        twin = jb.fit(loss, X, y, backend="jax", **options)
+    monkeypatch.setattr(kernel_choice, "choose", lambda backend: kernels)
+    ours, again = (jb.fit(loss, X, y, backend="native", **options) for _ in range(2))
+
+    assert (ours.feature_importance() > 0).all()
+    assert_allclose(ours.predict(X), twin.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0)
+    assert_array_equal(ours.predict(X), again.predict(X))
