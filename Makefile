@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := CMakeLists.txt $(wildcard src/jaxboost/kernels/cpu/*)
+KERNELS := CMakeLists.txt $(wildcard src/jaxboost/kernels/cpu/*) src/jaxboost/kernels/cuda/launcher.cc
+GPU := build/gpu
 
-.PHONY: demo test lint bench asan
+.PHONY: demo test lint bench asan emulate gpu
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -23,7 +24,24 @@ asan: .venv/has-test
 	$(BIN)/pip install -q --no-deps --upgrade --target build/asan -Ccmake.define.JAXBOOST_ASAN=ON .
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0 PYTHONPATH="build/asan:$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
-	$(BIN)/python -S -m pytest -q -s tests/kernels
+	$(BIN)/python -S -m pytest -q -s tests/kernels/test_twins.py -k cpu
+
+# Every test of the CUDA source that needs no GPU, those too slow for `make test` included.
+emulate: .venv/has-test
+	$(BIN)/python -m pytest -n auto --dist worksteal -q tests/kernels -m "not gpu"
+
+# Everything that needs an NVIDIA GPU. Under memcheck each buffer is allocated apart, so that overruns show.
+gpu: $(GPU)/ready
+	$(GPU)/bin/python -c "import jax; print(jax.devices('cuda'))"
+	$(GPU)/bin/python -m pytest -q tests/kernels -m gpu
+	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(GPU)/lib/python3*/site-packages/nvidia/cu13/bin/compute-sanitizer \
+	--tool memcheck --error-exitcode 1 --report-api-errors no $(GPU)/bin/python -m pytest -q tests/kernels -m gpu
+	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+
+$(GPU)/ready: pyproject.toml $(KERNELS)
+	$(PYTHON) -m venv $(GPU)
+	$(GPU)/bin/python -m pip install -q -e ".[gpu-bench]"
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

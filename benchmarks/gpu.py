@@ -150,7 +150,8 @@ def race(name: str, work: Workload, target: float, repeats: int, bytes_per_secon
         )
     print(f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} | {pure_round / floor:.1f} | | |")
     met = seconds[BUILT_IN] >= target * seconds[NATIVE] and loss[NATIVE] <= 1.01 * loss[BUILT_IN]
-    print(f"\nThe target, {target}× with a test loss at most 1% higher, is {'met' if met else 'missed'}.", flush=True)
+    verdict = "not judged without a GPU" if not on_gpu() else "met" if met else "missed"
+    print(f"\nThe target, {target}× with a test loss at most 1% higher, is {verdict}.", flush=True)
 
 
 def main() -> None:

@@ -26,7 +26,7 @@ class Emulator:
     def __init__(self, folder):
         self._folder = folder
         self._driver_path = self._build("driver", (EMULATOR / "driver.cc").read_text(), f"-I{jax.ffi.include_dir()}")
-        library = ctypes.CDLL(self._driver_path)
+        self.library = library = ctypes.CDLL(self._driver_path)
         handler = ctypes.cast(launcher().jaxboost_launch, ctypes.c_void_p)
         ctypes.c_void_p.in_dll(library, "real_handler").value = handler.value
         jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.handler_without_a_stream), platform="cpu")
@@ -74,3 +74,13 @@ def kernels(request):
         pytest.skip("installed without a compiler")
     with jax.default_device("cpu"):
         yield native if request.param == "cpu" else request.getfixturevalue("emulator").kernels
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Linking trees is slow to compile, so by default the emulated GPU walks them on one size of table."""
+    for item in items:
+        if getattr(item, "originalname", "") in ("test_find_leaves", "test_sum_trees"):
+            case = item.callspec.params
+            if case["kernels"] == "emulated" and case["n"] != 2_500:
+                item.add_marker(pytest.mark.thorough)

@@ -19,7 +19,7 @@ from jaxboost.kernels.layout import Rule
 
 on_gpus = pytest.mark.parametrize("kernels", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
 FILES = sorted(SOURCES.glob("*.cu"))
-BUILDS = [(75, "uint8", "float32"), (90, "uint16", "float64"), (120, "uint32", "float32")]
+BUILDS = [(75, "uint16", "float64"), (90, "uint8", "float32"), (120, "uint32", "float32")]
 ROWS, LEAVES = 6_000, 1_500  # more leaves than the emulated GPU has shared memory for
 
 
@@ -135,3 +135,12 @@ def test_a_missing_driver_is_named(monkeypatch):
     monkeypatch.setattr(ctypes, "CDLL", missing)
     with pytest.raises(ValueError, match=r"driver \(no libcuda\.so\.1\).*backend=\"auto\""):
         cuda.load.__wrapped__(0)
+
+
+def test_nvrtc_must_be_no_newer_than_the_driver(emulator, monkeypatch):
+    monkeypatch.setattr(ctypes, "CDLL", lambda name: emulator.library)  # a driver for CUDA 12.8
+    monkeypatch.setattr(nvrtc, "find", lambda newest: "NVRTC 13" if newest >= 13 else None)
+    with pytest.raises(ValueError, match=r"NVRTC.*`cuda` extra"):
+        cuda.load.__wrapped__(0)
+    monkeypatch.setattr(nvrtc, "find", lambda newest: "NVRTC 12")
+    assert cuda.load.__wrapped__(0).device.architecture == 75

@@ -2,17 +2,18 @@
 
 import common
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxboost as jb
 from jaxboost import kernels as kernel_choice
-from jaxboost import methods
 
 FITS = {
     "default": (common.poisson, {"subsample": 0.8}),
-    **{name: (common.poisson, {"method": name}) for name in methods.NAMED if name != "auto"},
+    **{name: (common.poisson, {"method": name}) for name in ("gradient", "hybrid", "newton", "treeboost")},
+    "natural": (jb.Loss(common.poisson, curvature=lambda y, f: jnp.exp(f)), {"method": "natural"}),
     "best-first": (common.poisson, {"max_leaves": 12, "max_depth": None}),
     "deep, wide bins": (common.squared, {"max_depth": 10, "max_bins": 1000, "min_samples_leaf": 2}),
     "float32": (common.squared, {"dtype": "float32", "method": "gradient"}),
@@ -42,7 +43,9 @@ def table():
 def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypatch):
     (X, y), (loss, options) = table(), FITS[name]
     y = np.minimum(y, 2) if loss is common.softmax else y.astype(float)
-    options = {"n_estimators": 3, "max_depth": 4, "categorical_features": [2]} | options
+    # Without weights, levels with the same shares of the classes tie, and rounding would decide their order.
+    weight = np.random.default_rng(1).uniform(0.5, 1.5, len(y))
+    options = {"n_estimators": 3, "max_depth": 4, "categorical_features": [2], "sample_weight": weight} | options
     with jax.default_device("cpu"):
         twin = jb.fit(loss, X, y, backend="jax", **options)
     monkeypatch.setattr(kernel_choice, "choose", lambda backend: kernels)

@@ -146,3 +146,12 @@ def test_sums(both, n, features, top, dtype):
 def test_padding_changes_no_bit_of_a_sum(both):
     values = np.random.default_rng(8).normal(size=(1, 40_007))
     assert_array_equal(both("total", values), both("total", np.pad(values, ((0, 0), (0, 9_001)))))
+
+
+def test_bins_of_32_bits(both):
+    """A category with the most levels allowed, and a bin for missing values besides."""
+    rng = np.random.default_rng(9)
+    bins, n_bins, offsets = random_bins(rng, 300, 2, 65_536)
+    bins[0, 0], segments, (g, c) = 65_536, random_segments(rng, 300), rng.normal(size=(2, 1, 300))
+    assert_allclose(*both("histogram", bins, offsets, *segments, g, c, int(offsets[-1]), static=7), atol=1e-10)
+    jax.tree.map(assert_array_equal, *both("partition", random_rule(rng, 3, n_bins, 0.5), bins.T, *segments))

@@ -2,7 +2,6 @@
 
 import functools
 import warnings
-from types import ModuleType
 from typing import Any
 
 import jax
@@ -10,8 +9,8 @@ import jax
 from jaxboost.checks import check_choice
 from jaxboost.kernels import cuda, native, portable
 
-Kernels = ModuleType | cuda.Twins
-"""`portable`, `native` or a GPU's twins: all have the same functions."""
+Kernels = Any
+"""`portable`, `native` or a GPU's `cuda.Twins`: all are hashable, and have the same functions."""
 
 
 def available() -> Kernels:
@@ -39,7 +38,7 @@ def choose(backend: str) -> Kernels:
 
 
 def _default_device() -> Any:
-    chosen = jax.config.jax_default_device  # a device, a platform's name or None
+    chosen = jax.default_device.value  # a device, a platform's name or None
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 

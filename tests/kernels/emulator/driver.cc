@@ -128,6 +128,7 @@ void Fail(const char* why) {
 extern "C" {
 
 int cuInit(unsigned) { return StartFibers(), 0; }
+int cuDriverGetVersion(int* version) { return *version = 12080, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
 int cuGetErrorName(int, const char** name) { return *name = "an emulated error", 0; }
 

@@ -17,6 +17,7 @@ namespace jaxboost {
 namespace {
 
 namespace ffi = xla::ffi;
+using Any = ffi::AnyBuffer;
 
 // cuLaunchKernel.
 using LaunchKernel = int (*)(void* kernel, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
@@ -45,7 +46,7 @@ struct Array {
   int itemsize;
 };
 
-std::optional<Array> Describe(const ffi::AnyBuffer& buffer) {
+std::optional<Array> Describe(const Any& buffer) {
   Array array{buffer.untyped_data(), {1, 1, 1}, int(ffi::ByteWidth(buffer.element_type()))};
   int axis = 0;
   for (const int64_t length : buffer.dimensions()) {
@@ -63,9 +64,9 @@ ffi::Error Launch(void* stream, ffi::RemainingArgs operands, ffi::RemainingRets 
   if (!kernel) return ffi::Error::Internal("This process has not loaded the CUDA kernel " + std::string(name));
 
   std::vector<Array> arrays(reads + results.size());
-  std::vector<void*> parameters(arrays.size() + 1);
+  std::vector<void*> parameters(arrays.size() + 1);  // the null at the end lets an emulator count them
   for (int i = 0; i < int(arrays.size()); ++i) {
-    const auto array = Describe(i < reads ? *operands.get<ffi::AnyBuffer>(i) : **results.get<ffi::AnyBuffer>(i - reads));
+    const std::optional<Array> array = Describe(i < reads ? *operands.get<Any>(i) : **results.get<Any>(i - reads));
     if (!array) return ffi::Error::InvalidArgument("An array is too large for the CUDA kernel " + std::string(name));
     parameters[i] = &(arrays[i] = *array);
   }
