@@ -70,9 +70,10 @@ def regression(target: int, rows: int, noise: str, fit: str, leaves: int, rounds
     return approximation_error(sample(target, rows, noise), fit, max_leaves=leaves, **stopping)
 
 
-def five_classes(target: int, rows: int, fit: str, rate: float, rounds: int, patience: int | None) -> Record:
+def five_classes(target: int, rows: int, fit: str, rate: float, rounds: int) -> Record:
+    """Every round is run, since patience on an error rate would cut the slower methods short."""
     (loss, method, factor), (data, split, _) = CLASSIFIERS[fit], classes(target, rows, 5)
-    options = {"learning_rate": factor * rate, "n_estimators": rounds, "early_stopping_rounds": patience, **TREES}
+    options = {"learning_rate": factor * rate, "n_estimators": rounds, **TREES}
     return tune_and_test(loss, *data, split, method=method, metric=error_rate, init=0, **options)
 
 
@@ -93,7 +94,7 @@ def run(lab: Lab, size: Size) -> Report:
         return column([lab.measure(regression, target=t, **own) for t in range(size.targets)], "score")
 
     def classified(fit: str, rate: float) -> np.ndarray:
-        own = shared | {"fit": fit, "rate": rate}
+        own = {"rows": size.rows, "rounds": size.rounds, "fit": fit, "rate": rate}
         return column([lab.measure(five_classes, target=t, **own) for t in range(size.class_targets)], "score")
 
     contests: dict[str, dict[Any, np.ndarray]] = {

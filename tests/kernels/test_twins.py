@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxboost.kernels import portable
 from jaxboost.kernels.layout import TILE, Rule, Tree, Trees
+from jaxboost.kernels.packed import pack, unpack
 
 # rows, features, the largest bin, values' dtype: tiny; several blocks and threads; wide bins and many features
 CASES = [(1, 1, 1, "f8"), (70_001, 6, 255, "f4"), (2_500, 35, 700, "f8")]
@@ -72,6 +73,33 @@ def test_histogram(both, n, features, top, dtype, outputs):
     assert_array_equal(ours[..., 0].sum(1), count * features)
 
 
+@pytest.mark.parametrize(("n", "features", "top"), [(20_000, 3, 1), (3_000, 35, 255), (1_500, 2, 700)])
+def test_histogram_of_packed_rows(both, n, features, top):
+    """Most rows have the largest values that a word holds, so a bin's sums come as near to overflow as they can."""
+    rng = np.random.default_rng(1)
+    bins, _, offsets = random_bins(rng, n, features, top)
+    bins[:, 0], extreme = 1, np.arange(n) < 0.9 * n
+    g = np.where(extreme, np.where(np.arange(n) < 8192, -2047, 2047), rng.normal(size=n) * 10 ** rng.uniform(-3, 5, n))
+    c = np.where(extreme, 4095, rng.normal(300, 300, n))
+    with jax.enable_x64(True):
+        packed = jax.device_get(pack(g, c, 256.0, 256.0))
+    assert packed.words[extreme].all()
+    assert 0.2 < (packed.words[~extreme] == 0).mean() < 0.9
+    start, count = np.int32([0, n - 100]), np.int32([min(n - 100, 2 * 8192), 100])
+    arguments = bins, offsets, np.arange(n, dtype=np.int32), start, count, g[None], c[None], int(offsets[-1]), packed
+    assert_allclose(*both("histogram", *arguments, static=7), rtol=1e-12, atol=1e-7)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-30, 1, 1e30])
+def test_packing_moves_no_value_far_whatever_the_others_are(scale):
+    rng = np.random.default_rng(2)
+    g, c = scale * rng.normal(size=(2, 5000)) * 10 ** rng.uniform(-9, 3, (2, 5000))
+    with jax.enable_x64(True):
+        rounded = unpack(pack(g, c, scale, scale), g, c)
+    assert_allclose(rounded, [g, c], rtol=1 / 7)
+    assert_allclose(rounded, [g, c], rtol=0, atol=scale / 511)
+
+
 @pytest.mark.parametrize(("outputs", "width", "with_levels"), [(1, 4, False), (1, 4, True), (3, 8, True)])
 def test_cumulate(both, outputs, width, with_levels):
     rng = np.random.default_rng(2)
@@ -87,7 +115,9 @@ def test_cumulate(both, outputs, width, with_levels):
     store[5] += built[0]
     categorical = rng.random(30) < 0.5 if with_levels else None
     arguments = store, built, slots, offsets, categorical, np.full(outputs, 0.5), 1 + 2 * outputs
-    ours, twin = both("cumulate", *arguments, static=6)
+    ours, twin = both("cumulate", *arguments, np.zeros(3, bool), static=6)
+    last = both("cumulate", *arguments, np.ones(3, bool), static=6)[0]
+    jax.tree.map(assert_array_equal, last[1], ours[1])
     jax.tree.map(lambda a, b: assert_allclose(a, b, atol=1e-10), ours, twin)
 
 

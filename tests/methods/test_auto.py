@@ -1,5 +1,7 @@
 """The default method on losses and scales that break other boosters."""
 
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -57,12 +59,25 @@ def test_scaling_the_weights_changes_nothing(loss):
     assert_allclose(first, second, atol=1e-9)
 
 
-def test_one_huge_gradient_does_not_blind_the_splits():
-    X, _ = regression()
+@pytest.mark.parametrize("rows", [400, 70_000])  # the second is enough for the rows to be packed
+def test_one_huge_gradient_does_not_blind_the_splits(rows):
+    X, _ = regression(rows)
+    X[:, 1] = X[:, 1].round(1)
     y = (X[:, 1] > 0) + 1e9 * (X[:, 0] == X[:, 0].max())
     X[:, 0] = y > 1
     model = jb.fit(squared, X, y, **STUMP | {"max_depth": 3}, init=0, max_bins=500)
     assert_allclose(model.predict(X), y, atol=1e-9)
+
+
+def test_packed_rows_fit_as_well_as_exact_ones():
+    X, y = regression(70_000)
+    y *= np.where(X[:, 2] > 1, 1, 1e-4)  # most rows are too small for the grid that the others set
+    unrounded = dataclasses.replace(jb.methods.auto, split=lambda r: jb.methods.safe_splits(r)._replace(exact=True))
+    packed, exact = (jb.fit(squared, X, y, method=method, n_estimators=20) for method in ("auto", unrounded))
+    assert 0 < abs(packed.forest.gain[0] / exact.forest.gain[0] - 1) < 0.01
+    for rows in (X[:, 2] > 1, X[:, 2] <= 1):
+        errors = [np.mean((model.predict(X) - y)[rows] ** 2) for model in (packed, exact)]
+        assert errors[0] == pytest.approx(errors[1], rel=0.01)
 
 
 def test_a_redescending_loss_starts_among_the_data():

@@ -7,8 +7,14 @@ from jax.typing import DTypeLike
 
 from jaxboost.kernels.layout import LANES, TILE, Rule, RunningSums, Tree, Trees
 from jaxboost.kernels.packed import Packed, unpack
+from jaxboost.shapes import next_power
 
-_BLOCK = 1024  # rows per trip of the loops whose length depends on a node's size
+_LANES = 1024  # of a sum over rows
+
+
+def _block(order: Array) -> int:
+    """Rows per trip of the loops whose length depends on a node's size."""
+    return max(256, next_power(len(order) // 256))
 
 
 def digitize(x: Array, edges: Array, offsets: Array, dtype: DTypeLike) -> Array:
@@ -36,22 +42,27 @@ def histogram(
 
     Bin b of feature f is cell `offsets[f] + b`. A row that is `packed` counts with its rounded values.
     """
-    padding = -(1 + len(g) + len(c)) % LANES
+    padding, size = -(1 + len(g) + len(c)) % LANES, _block(order)
     ends = jnp.cumsum(count)
 
     def add_block(block: Array, sums: Array) -> Array:
-        position = block * _BLOCK + jnp.arange(_BLOCK)
-        node = jnp.sum(position[:, None] >= ends, axis=1)  # past the last node, the scatter drops it
+        position = block * size + jnp.arange(size, dtype=jnp.int32)
+        node = jnp.sum(position[:, None] >= ends, axis=1, dtype=jnp.int32)  # past the last, the scatter drops it
         rows = order[(start + count - ends)[node] + position]
         values = g[:, rows], c[:, rows]
         if packed is not None:
             values = unpack(packed._replace(words=packed.words[rows]), *values)
-        channels = jnp.vstack([jnp.ones(_BLOCK), *values, jnp.zeros((padding, _BLOCK))])
-        cell = node[:, None] * cells + offsets[:-1] + by_row[rows]
-        return sums.at[cell].add(channels.T[:, None], mode="drop")
+        channels = jnp.vstack([jnp.ones(size), *values, jnp.zeros((padding, size))]).T
+
+        # A feature at a time, since one scatter for all would first copy the channels for each.
+        def add_feature(sums: Array, cell: Array) -> tuple[Array, None]:
+            return sums.at[cell].add(channels, mode="drop", wrap_negative_indices=False), None
+
+        cell = node * cells + offsets[:-1, None] + by_row[rows].T.astype(jnp.int32)
+        return lax.scan(add_feature, sums, cell, unroll=4)[0]
 
     sums = jnp.zeros((len(start) * cells, 1 + len(g) + len(c) + padding))
-    return lax.fori_loop(0, -(-ends[-1] // _BLOCK), add_block, sums).reshape(len(start), cells, -1)
+    return lax.fori_loop(0, -(-ends[-1] // size), add_block, sums).reshape(len(start), cells, -1)
 
 
 def new_store(shape: tuple[int, ...], g: Array) -> Array:
@@ -135,28 +146,29 @@ def _goes_right(rule: Rule, split: Array, by_column: Array, rows: Array) -> Arra
 
 def partition(rule: Rule, by_column: Array, order: Array, start: Array, count: Array) -> tuple[Array, Array]:
     """Stably move the rows that go left to the front of each `order[start:start + count]`, and count them."""
-    lane = jnp.arange(_BLOCK, dtype=jnp.int32)
+    size = _block(order)
+    lane = jnp.arange(size, dtype=jnp.int32)
 
     def split_node(arrays: tuple[Array, Array], node: Array) -> tuple[tuple[Array, Array], Array]:
         first, end = start[node], start[node] + count[node]
 
         def separate(block: Array, state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
             spare, lefts, rights = state
-            position = first + block * _BLOCK + lane
+            position = first + block * size + lane
             rows = order[position]
             right = _goes_right(rule, node, by_column, rows) & (position < end)
             seen = jnp.cumsum(right, dtype=jnp.int32)
             to = jnp.where(right, end - rights - seen, first + lefts + lane - seen)
             spare = spare.at[jnp.where(position < end, to, len(spare))].set(rows, mode="drop")
-            return spare, lefts + jnp.minimum(_BLOCK, end - position[0]) - seen[-1], rights + seen[-1]
+            return spare, lefts + jnp.minimum(size, end - position[0]) - seen[-1], rights + seen[-1]
 
         def copy_back(block: Array, order: Array) -> Array:
-            position = first + block * _BLOCK + lane
+            position = first + block * size + lane
             source = jnp.where(position < first + lefts, position, end - 1 - (position - first - lefts))
             return order.at[jnp.where(position < end, position, len(order))].set(spare[source], mode="drop")
 
         order, spare = arrays
-        zero, blocks = jnp.int32(0), -(-count[node] // _BLOCK)
+        zero, blocks = jnp.int32(0), -(-count[node] // size)
         spare, lefts, _ = lax.fori_loop(zero, blocks, separate, (spare, zero, zero))
         return (lax.fori_loop(zero, blocks, copy_back, order), spare), lefts
 
@@ -216,9 +228,9 @@ def sum_trees(trees: Trees, coefficients: Array, by_column: Array, n_outputs: in
 def total(values: Array, squared: bool = False) -> Array:
     """Sums in float64 of values [channels, rows] or their squares, in an order that threads cannot change."""
     values = values.astype(jnp.float64) ** 2 if squared else values
-    padded = jnp.pad(values, ((0, 0), (0, -values.shape[1] % _BLOCK))).reshape(len(values), -1, _BLOCK)
-    lanes = lax.fori_loop(0, padded.shape[1], lambda i, sums: sums + padded[:, i], jnp.zeros((len(values), _BLOCK)))
-    return leaf_sums(jnp.zeros(_BLOCK, jnp.int32), [lanes], 1)[:, 0]
+    padded = jnp.pad(values, ((0, 0), (0, -values.shape[1] % _LANES))).reshape(len(values), -1, _LANES)
+    lanes = lax.fori_loop(0, padded.shape[1], lambda i, sums: sums + padded[:, i], jnp.zeros((len(values), _LANES)))
+    return leaf_sums(jnp.zeros(_LANES, jnp.int32), [lanes], 1)[:, 0]
 
 
 def leaf_sums(leaf: Array, arrays: list[Array], n_leaves: int) -> Array:

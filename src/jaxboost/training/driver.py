@@ -40,7 +40,7 @@ def compile_rounds(plan: Plan, problem: Problem, state: State, rates: Any, shard
 
     # A user's rule may have captured a value that has since changed, so it is known by what it computes.
     rules = plan if plan.method in methods.NAMED.values() else (digest(lower()), lower().out_tree)
-    key = rules, shards, structure, tuple(map(jax.typeof, leaves))
+    key = rules, state.train.now.sharding, structure, tuple(map(jax.typeof, leaves))
     with _lock:
         rounds = _compiled.pop(key, None)
     rounds = rounds or lower().compile(QUICKLY if state.train.now.size < _FEW_SCORES else None)

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -99,7 +99,7 @@ def prepare(loss: Loss, data: Dataset, options: Options) -> Setup:
 def _plan(loss: Loss, options: Options) -> Plan:
     full = options.hessian == "full" and loss.n_outputs > 1
     return Plan(
-        kernels=cast(Any, Summed(kernel_choice.choose(options.backend))),
+        kernels=Summed(kernel_choice.choose(options.backend)),
         method=dataclasses.replace(options.rules, state=None),
         line_search=bool(options.line_search),
         full_hessian=full,

@@ -1,6 +1,5 @@
 """Turns the options about trees into the limits that the grower takes."""
 
-import jax
 import numpy as np
 
 from jaxboost.data.dataset import Dataset
@@ -12,9 +11,8 @@ from jaxboost.trees.growth import RESERVE
 from jaxboost.trees.limits import Limits
 
 _NO_LIMIT = 2**30
-_BATCH = 2
-_CACHED_CELLS = 2**15  # with more, a batch's histograms would not stay in the cache
 _PACKED_ROWS = 2**16
+_CACHED_CELLS = 2**15  # with more, two nodes' histograms would not stay in a CPU's cache
 
 
 def sample_size(share: float, population: int) -> int:
@@ -30,7 +28,10 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
     leaves = min(options.max_leaves or _NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
-    slots, cells = RESERVE + 8 * _BATCH, TILE * len(data.bins.feature_of_tile)
+    cells, on_cpu = TILE * len(data.bins.feature_of_tile), data.bins.by_row.device.platform == "cpu"
+    # A GPU pays for each step in launches, so it takes more nodes at once.
+    batch = 1 if best_first or cells > _CACHED_CELLS else 2 if on_cpu else 16
+    slots = RESERVE + 8 * batch
     if best_first:
         slots = capacity if capacity * cells < 2**23 else next_power(leaves)
 
@@ -54,8 +55,8 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
         interactions=_interactions(options, data.schema),
         capacity=capacity,
         slots=slots,
-        batch=1 if best_first or cells > int(__import__("os").environ.get("CC",_CACHED_CELLS)) else _BATCH,
-        packs=n >= _PACKED_ROWS and jax.default_backend() == "cpu",
+        batch=batch,
+        packs=n >= _PACKED_ROWS and on_cpu,
         best_first=best_first,
     )
 

@@ -63,7 +63,9 @@ def best_splits(
         left = left - missing[..., None, None] * jnp.arange(2.0)[:, None]
     direction = None if demands.monotone is None else demands.monotone[feature, None, None]
     right = total[..., None, None, None] - left
-    scores = _children_score(left, right, usable, criterion, demands, direction, bounds).reshape(nodes, len(feature), -1)
+    scores = _children_score(left, right, usable, criterion, demands, direction, bounds).reshape(
+        nodes, len(feature), -1
+    )
 
     # Of cuts that tie to rounding, take the first, so that the order of additions decides nothing.
     parent = _score(total, criterion, bounds)[0]

@@ -1,5 +1,6 @@
 // Finds the leaf of each row, in one tree or in a forest. Split s of a tree moves the rows of leaf
 // `parent[s]` that go right into the new leaf s + 1.
+#include <cstring>
 #include <vector>
 
 #include "rule.h"
@@ -10,18 +11,30 @@ namespace {
 
 constexpr int64_t kBlockRows = 1024, kStrip = 256;
 
+typedef uint8_t Bytes __attribute__((vector_size(32)));
+typedef int8_t SignedBytes __attribute__((vector_size(32)));
+
+Bytes LookUp(Bytes table, Bytes index) {
+#if defined(__clang__)
+  for (size_t i = 0; i < sizeof(Bytes); ++i) index[i] = table[index[i]];
+  return index;
+#else
+  return __builtin_shuffle(table, index);
+#endif
+}
+
 class Tree {
  public:
-  Tree(const Rules& rules, const int32_t* parents, int64_t first, int64_t splits, int64_t rows) {
+  Tree(const Rules& rules, const int32_t* parents, int64_t first, int64_t splits, const Any& bins)
+      : subset_bytes_(sizeof(uint32_t) * Dim(rules.subset, 1)) {
     int64_t subsets = 0;
     nodes_.reserve(splits);
     for (int64_t s = 0; s < splits; ++s) {
       nodes_.push_back({rules[first + s], parents[first + s], {}});
       subsets += nodes_[s].rule.categorical();
     }
-    // A sweep pays for every split, but little for a numeric one. A walk pays more, for each level.
-    sweeps_ = rows >= 32 && splits + 16 * subsets < 256;
-    numeric_ = !subsets;
+    // A sweep pays for every split, but little unless it looks up wide bins. A walk pays more, for each level.
+    sweeps_ = Dim(bins, 1) >= 32 && splits + (bins.element_type() == ffi::U8 ? 0 : 16 * subsets) < 256;
     if (sweeps_) return;
     std::vector<int32_t> top(splits + 1);
     for (int64_t leaf = 0; leaf <= splits; ++leaf) top[leaf] = ~leaf;
@@ -54,7 +67,7 @@ class Tree {
   void Sweep(const Bin* bins, int64_t stride, int64_t n, uint8_t* __restrict leaf) const {
     int64_t done = 0;
     if constexpr (sizeof(Bin) == 1) {
-      for (; numeric_ && done + kStrip <= n; done += kStrip) SweepInRegisters(bins + done, stride, leaf + done);
+      for (; done + kStrip <= n; done += kStrip) SweepInRegisters(bins + done, stride, leaf + done);
     }
     std::fill(leaf + done, leaf + n, 0);
     for (size_t s = 0; s < nodes_.size() && done < n; ++s) {
@@ -69,24 +82,33 @@ class Tree {
     }
   }
 
-  // Vectors compare with a sign, so bins and thresholds are both moved down by 128.
   void SweepInRegisters(const uint8_t* bins, int64_t stride, uint8_t* out) const {
-    typedef uint8_t Bytes __attribute__((vector_size(32), aligned(1), may_alias));
-    typedef int8_t Signed __attribute__((vector_size(32)));
-    Bytes leaf[kStrip / 32] = {}, to = {};
+    Bytes leaf[kStrip / sizeof(Bytes)] = {}, to = {};
     for (const Node& node : nodes_) {
-      const auto* column = reinterpret_cast<const Bytes*>(bins + node.rule.feature * stride);
-      const uint8_t shift = 128 + !node.rule.missing_left, from = node.parent;
-      const int8_t threshold = node.rule.threshold - shift;
+      const Rule& rule = node.rule;
+      const uint8_t *column = bins + rule.feature * stride, from = node.parent;
       to += 1;
+      const auto move = [&](const auto goes_right) {
 #pragma GCC unroll 8
-      for (int v = 0; v < kStrip / 32; ++v) {
-        const Bytes moved = Bytes((Signed(column[v] - shift) > threshold) & (leaf[v] == from)) & to;
-        leaf[v] = moved > leaf[v] ? moved : leaf[v];
+        for (size_t v = 0; v < kStrip / sizeof(Bytes); ++v) {
+          Bytes bin;
+          std::memcpy(&bin, column + v * sizeof(bin), sizeof(bin));
+          const Bytes moved = Bytes(goes_right(bin) & (leaf[v] == from)) & to;
+          leaf[v] = moved > leaf[v] ? moved : leaf[v];
+        }
+      };
+      if (rule.categorical()) {
+        Bytes subset = {};
+        std::memcpy(&subset, rule.subset, std::min(sizeof(subset), subset_bytes_));
+        const Bytes bit = {1, 2, 4, 8, 16, 32, 64, 128};
+        move([&](Bytes bin) { return (LookUp(subset, bin >> 3) & LookUp(bit, bin & 7)) == 0; });
+      } else {  // vectors compare with a sign, so bins and threshold both move down by 128
+        const uint8_t shift = 128 + !rule.missing_left;
+        const int8_t threshold = rule.threshold - shift;
+        move([&](Bytes bin) { return SignedBytes(bin - shift) > threshold; });
       }
     }
-#pragma GCC unroll 8
-    for (int v = 0; v < kStrip / 32; ++v) reinterpret_cast<Bytes*>(out)[v] = leaf[v];
+    std::memcpy(out, leaf, kStrip);
   }
 
   template <class Bin>
@@ -110,13 +132,15 @@ class Tree {
   }
 
   std::vector<Node> nodes_;
-  bool sweeps_, numeric_;
+  size_t subset_bytes_;
+  bool sweeps_;
 };
 
 ffi::Error FindLeaves(ffi::ThreadPool pool, Ints feature, Ints threshold, Flags missing_left, Words subset,
                       Ints parents, Ints splits, Any by_column, ffi::Result<Ints> out) {
   const int64_t n = Dim(by_column, 1);
-  const Tree tree({feature, threshold, missing_left, subset}, parents.typed_data(), 0, *splits.typed_data(), n);
+  const Tree tree({feature, threshold, missing_left, subset}, parents.typed_data(), 0, *splits.typed_data(),
+                  by_column);
   WithBins(by_column, [&](auto* bins) {
     ParallelFor(pool, ThreadsFor(pool, 2 * n), CeilDiv(n, kBlockRows), [&](int64_t block) {
       const int64_t first = block * kBlockRows, rows = std::min(kBlockRows, n - first);
@@ -135,7 +159,7 @@ ffi::Error SumTrees(ffi::ThreadPool pool, Ints feature, Ints threshold, Flags mi
   std::vector<std::pair<int64_t, Tree>> trees;
   for (int64_t t = 0; t < Dim(outputs, 0); ++t) {
     if (coefficients.typed_data()[t] == 0) continue;
-    trees.emplace_back(t, Tree(rules, parents.typed_data(), offset[t], offset[t + 1] - offset[t], n));
+    trees.emplace_back(t, Tree(rules, parents.typed_data(), offset[t], offset[t + 1] - offset[t], by_column));
   }
   WithBins(by_column, [&](auto* bins) {
     ParallelFor(pool, ThreadsFor(pool, 4 * n * trees.size()), CeilDiv(n, kBlockRows), [&](int64_t block) {

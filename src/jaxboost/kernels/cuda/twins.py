@@ -13,6 +13,7 @@ from jaxboost.kernels import portable
 from jaxboost.kernels.cuda.device import THREADS, Device, Grid
 from jaxboost.kernels.cuda.linking import link
 from jaxboost.kernels.layout import LANES, Rule, RunningSums, Tree, Trees
+from jaxboost.kernels.packed import Packed, unpack
 
 _WARP = 32
 _CELL_BYTES = 20  # of shared memory: a count, and two 64-bit sums
@@ -30,8 +31,10 @@ class Twins:
         return self.device.launch("binning.digitize", grid, [x, edges, offsets], [bins], dtype, x.dtype)[0]
 
     def histogram(
-        self, by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int
-    ) -> Array:
+        self, by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int,
+        packed: Packed | None = None,
+    ) -> Array:  # fmt: skip
+        g, c = (g, c) if packed is None else unpack(packed, g, c)
         device, channels, dtype = self.device, len(g) + len(c), jnp.result_type(g, c)
         rows, types = [order, start, count, g.astype(dtype), c.astype(dtype)], (by_row.dtype, dtype)
         width = _ceil_div(1 + channels, LANES) * LANES
@@ -48,7 +51,7 @@ class Twins:
 
     def cumulate(
         self, store: Array, built: Array, slots: Array, offsets: Array, categorical: Array | None, smoothing: Array,
-        channels: int,
+        channels: int, last: Array,
     ) -> tuple[Array, RunningSums]:  # fmt: skip
         launch, nodes, cells, features = self.device.launch, len(slots), built.shape[1], len(offsets) - 1
         grid = self.device.over(cells)._replace(y=len(built))
