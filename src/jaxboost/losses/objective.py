@@ -52,6 +52,11 @@ class Objective(abc.ABC):
             h = h * jnp.eye(len(h), dtype=h.dtype)[..., None]
         return g, self.weigh(h)
 
+    def derivatives_in(self, output: Array, scores: Array) -> tuple[Array, Array]:
+        """The same for one output, as [1, rows]."""
+        g, h = self.derivatives(scores)
+        return g[output][None], h[output][None]
+
     def each_row(self, function: Any, *scores: Array) -> Any:
         """Maps function(y, *f, params, args) over the rows, which become the results' last axis."""
         axes = (0, *[-1] * len(scores))
@@ -85,8 +90,16 @@ class RowObjective(Objective):
         return self.weigh(self.each_row(self.program, scores))
 
     def autodiff(self, scores: Array, full: bool) -> tuple[Array, Array]:
+        return self._along_axes(scores, jnp.eye(len(scores), dtype=scores.dtype), full)
+
+    def derivatives_in(self, output: Array, scores: Array) -> tuple[Array, Array]:
+        if self.curvature is not None:
+            return super().derivatives_in(output, scores)
+        return self._along_axes(scores, jax.nn.one_hot(output[None], len(scores), dtype=scores.dtype), False)
+
+    def _along_axes(self, scores: Array, axes: Array, full: bool) -> tuple[Array, Array]:
         def weighted(scores: Array) -> tuple[Array, Array]:
-            g, h = self._diagonal(scores)
+            g, h = self._diagonal(scores, axes)
             return self.weigh(g), self.weigh(self.each_row(self._hessian, scores) if full else h)
 
         if not self.program.code.has_seams:
@@ -102,12 +115,11 @@ class RowObjective(Objective):
 
         return lax.cond(on_seam.any(), across_seams, lambda g, h: (g, h), *weighted(scores))
 
-    def _diagonal(self, scores: Array) -> tuple[Array, Array]:
+    def _diagonal(self, scores: Array, axes: Array) -> tuple[Array, Array]:
         def along_axis(axis: Array) -> tuple[Array, Array]:
             axis = jnp.broadcast_to(axis[:, None], scores.shape)
             return jax.jvp(lambda scores: self._unweighted(scores, axis)[1], (scores,), (axis,))
 
-        axes = jnp.eye(len(scores), dtype=scores.dtype)
         # All at once, the axes share their work, but take memory by the square of their number.
         return jax.vmap(along_axis)(axes) if len(axes) <= _AXES_AT_ONCE else lax.map(along_axis, axes)
 

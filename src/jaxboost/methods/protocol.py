@@ -68,9 +68,14 @@ class Round:
         return dataclasses.replace(self, **own, h=(self.h[k] if self.h.ndim == 2 else self.h[k, k])[None])
 
     def moved_to(self, scores: Array) -> Self:
-        """The same round with its derivatives taken elsewhere. It must hold all the outputs."""
-        g, h = (jnp.where(self.sampled, part, 0) for part in self.objective.derivatives(scores, self.h.ndim == 3))
-        return dataclasses.replace(self, g=g, h=h, scores=scores, losses=self.objective.losses(scores))
+        """The same round with its derivatives taken at other scores [all outputs, rows]."""
+        objective = self.objective
+        if len(self.g) < len(scores):
+            derivatives = objective.derivatives_in(self.outputs[0], scores)
+        else:
+            derivatives = objective.derivatives(scores, self.h.ndim == 3)
+        g, h = (jnp.where(self.sampled, part, 0) for part in derivatives)
+        return dataclasses.replace(self, g=g, h=h, scores=scores, losses=objective.losses(scores))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Leaves and steps that are found on the true loss."""
 
-import dataclasses
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -101,8 +100,8 @@ def exact_leaves(round: Round, leaves: Leaves) -> Array:
         return settle(round.only(jnp.int32(0)), values)
 
     def one_output(k: Array, values: Array) -> Array:
-        moved = round.moved_to(round.scores + round.widen(leaves.spread(values)))
-        return values.at[k].set(settle(moved.only(k), values[k][None])[0])
+        moved = round.only(k).moved_to(round.scores + round.widen(leaves.spread(values)))
+        return values.at[k].set(settle(moved, values[k][None])[0])
 
     def sweep(state: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         return lax.fori_loop(0, len(values), one_output, state[0]), state[0], state[2] + 1
@@ -112,7 +111,6 @@ def exact_leaves(round: Round, leaves: Leaves) -> Array:
         moving = abs(new - old).max(1) > _eps(round) ** 0.5 * abs(new).max(1)
         return (sweeps == 0) | (moving.any() & (sweeps < _MOST_SWEEPS))
 
-    round = dataclasses.replace(round, h=round.w)  # only the diagonal is needed from here on
     return lax.while_loop(unsettled, sweep, (values, values, jnp.int32(0)))[0]
 
 

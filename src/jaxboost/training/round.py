@@ -161,7 +161,7 @@ def _fit_learners(plan: Plan, problem: Problem, round: Round, seed: Array) -> tu
         return jax.tree.map(lambda x: x[None], grown), direction
 
     def in_turn(scores: Array, k: Array) -> tuple[Array, tuple[Any, Array]]:
-        own = prepared(round.moved_to(scores)).only(k)
+        own = prepared(round.moved_to(scores)).only(k) if plan.method.prepare else round.only(k).moved_to(scores)
         grown, direction = fit(own, k)
         return scores + own.widen(round.learning_rate * direction), (grown, direction)
 
