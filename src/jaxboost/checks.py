@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Set
 from typing import Any
 
 import jax
@@ -42,4 +42,6 @@ def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
 def check_columns(name: str, value: Any) -> tuple[int | str, ...]:
     if value is not None and (isinstance(value, str) or not isinstance(value, Iterable)):
         raise TypeError(f"{name} must be a list of column names or positions; got {value!r}.")
+    if isinstance(value, Set):  # whose order differs from one process to the next
+        return tuple(sorted(value, key=str))
     return () if value is None else tuple(value)

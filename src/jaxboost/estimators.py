@@ -18,6 +18,7 @@ from jaxboost.data.dataset import Dataset
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
+from jaxboost.sharding.peers import Peers
 from jaxboost.sharding.shards import Shards
 from jaxboost.training.fit import fit
 from jaxboost.training.options import Columns
@@ -74,14 +75,14 @@ class _Booster(BaseEstimator):
         group: Any = None,
     ) -> Self:
         """Train, and keep the result as `model_`. The arguments mean what they do in `jb.fit`."""
-        with Shards.of(self.mesh).peers.together():
+        with self._peers().together():
             X = _as_table(X, self)
             validate_data(self, X, y, skip_check_array=True)
             loss, y, eval_set = self._task(y, eval_set)
         options = self.get_params(deep=False) | {"loss": loss}
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            options["random_state"] = Shards.of(self.mesh).peers.poll(seed)[0]
+            options["random_state"] = self._peers().poll(seed)[0]
         rows = {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
         self.model_ = fit(X=X, y=y, eval_set=eval_set, **rows, **options)
         return self
@@ -120,6 +121,9 @@ class _Booster(BaseEstimator):
     def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
         """The loss, with y and the validation set as that loss reads them."""
         raise NotImplementedError
+
+    def _peers(self) -> Peers:
+        return Shards.of(self.mesh).peers
 
     def _fitted(self) -> Model:
         check_is_fitted(self)
@@ -196,7 +200,7 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         own, codes = np.unique(y, return_inverse=True)
-        others = Shards.of(self.mesh).peers.poll(own.tolist())
+        others = self._peers().poll(own.tolist())
         self.classes_ = own if len(others) == 1 else np.unique(np.concatenate(others))
         codes = np.searchsorted(self.classes_, own)[codes]
         if len(self.classes_) == 1:

@@ -59,14 +59,23 @@ def test_scaling_the_weights_changes_nothing(loss):
     assert_allclose(first, second, atol=1e-9)
 
 
-@pytest.mark.parametrize("rows", [400, 70_000])  # the second is enough for the rows to be packed
-def test_one_huge_gradient_does_not_blind_the_splits(rows):
-    X, _ = regression(rows)
-    X[:, 1] = X[:, 1].round(1)
+def test_one_huge_gradient_does_not_blind_the_splits():
+    X, _ = regression()
     y = (X[:, 1] > 0) + 1e9 * (X[:, 0] == X[:, 0].max())
     X[:, 0] = y > 1
     model = jb.fit(squared, X, y, **STUMP | {"max_depth": 3}, init=0, max_bins=500)
     assert_allclose(model.predict(X), y, atol=1e-9)
+
+
+@pytest.mark.parametrize("reg_lambda", [0, 1e-12])
+def test_packing_neither_blinds_the_splits_nor_makes_any_up(reg_lambda):
+    X, _ = regression(70_000, levels=200)
+    X[:, 0] = np.arange(len(X)) == 0
+    y, weight = 1.0 * (X[:, 1] > 0), np.random.default_rng(0).uniform(0.5, 2, len(X))
+    options = STUMP | {"max_depth": 3, "reg_lambda": reg_lambda, "init": 0}
+    assert_allclose(jb.fit(squared, X, y + 1e9 * X[:, 0], **options).predict(X)[1:], y[1:], atol=1e-9)
+    options["reg_lambda"] = reg_lambda and None
+    assert jb.fit(squared, X, y, sample_weight=weight, **options).history["n_leaves"] == [2]
 
 
 def test_packed_rows_fit_as_well_as_exact_ones():

@@ -50,6 +50,9 @@ def refusals(process, mesh):
         (LOSS, {"X": X, "y": np.where(process, np.nan, y)}),
         (LOSS, {"X": X[:, process:], "y": y}),
         (LOSS, {"X": X, "y": y, "max_depth": 3 + process}),
+        (LOSS, {"X": jb.Dataset(X, y)} if process else {"X": X, "y": y}),
+        (lambda y, f: (y - f - process) ** 2, {"X": X, "y": y}),
+        (jb.losses.squared(), {"X": X, "y": y, "method": "gradient", "learning_rate": lambda r: 0.1 + process}),
         (grouped, {"X": X, "y": y, "group": np.arange(10) // 5 + process}),
     ]:
         try:
@@ -73,7 +76,11 @@ def main(task, process, port, folder):
     model = fit(*parts, mesh=mesh, callbacks=[watch, jb.Checkpoint(folder / "checkpoint", every=5)])
     model.save(folder / f"resumed-{process}")
     fit(*parts, mesh=mesh).save(folder / f"whole-{process}")
-    (folder / f"report-{process}").write_text(json.dumps([rounds[0], *refusals(process, mesh)]))
+    # Each process has one class, and a set whose order follows its own hash seed.
+    X, options = pd.DataFrame(np.eye(8), columns=list("abcdefgh")), {"keep_features": set("abcdefg"), "n_estimators": 0}
+    classifier = jb.JaxBoostClassifier(jb.losses.softmax(2), mesh=mesh, **options)
+    classes = classifier.fit(X, ["yes" if process else "no"] * 8, base_margin=0).classes_.tolist()
+    (folder / f"report-{process}").write_text(json.dumps([rounds[0], classes, *refusals(process, mesh)]))
 
 
 if __name__ == "__main__":

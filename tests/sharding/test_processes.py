@@ -56,10 +56,10 @@ def test_a_job_that_loses_a_process_fails_and_then_resumes_to_the_single_process
     assert model.feature_importance()[0] > 0  # the city
 
     for process in "01":
-        resumed_at, nan, columns, depth, groups = json.loads((tmp_path / f"report-{process}").read_text())
-        assert resumed_at == 6
+        resumed_at, classes, nan, *differences, groups = json.loads((tmp_path / f"report-{process}").read_text())
+        assert (resumed_at, classes) == (6, ["no", "yes"])
         assert "y is NaN in row 0" in nan
         assert ("Process 1 failed" in nan) == (process == "0")
-        assert "the same columns" in columns
-        assert "the same max_depth" in depth
+        for message, name in zip(differences, ("columns", "max_depth", "kind of X", "loss", "learning"), strict=True):
+            assert f"Every process must have the same {name}" in message
         assert "The group '1' has rows in processes" in groups

@@ -93,6 +93,29 @@ def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, change, named):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "named"),
+    [
+        ({}, {"loss": lambda y, f: squared(y, 2 * f)}, "loss"),  # the same least value over constants
+        ({}, {"loss": jb.Loss(squared, link="exp")}, "link"),
+        (
+            {"eval_set": (X, Y), "metric": lambda y, p: np.mean(abs(y - p))},
+            {"metric": lambda y, p: np.std(y - p)},
+            "metric",
+        ),
+        (
+            {"loss": SCALED, "method": accelerated(jb.methods.newton), "base_learner": "linear", "max_bins": 2},
+            {"X": np.where(X > 1, 10 * X, X)},
+            "rows",
+        ),
+    ],
+)
+def test_a_fit_that_starts_out_the_same_is_refused_too(tmp_path, first, second, named):
+    fit(tmp_path, **first)
+    with pytest.raises(ValueError, match=f"Cannot resume.*{named}"):
+        fit(tmp_path, **first | second)
+
+
 def test_a_damaged_checkpoint_and_misuse_are_refused(tmp_path):
     fit(tmp_path)
     (state := tmp_path / "round-10.0.state").write_bytes(state.read_bytes()[:-1])

@@ -24,19 +24,16 @@ def agreed_schema(schema: Schema, table: Table, peers: Peers) -> Schema:
 
 
 def agreed_rows(rows: Rows, peers: Peers) -> Rows:
-    """With targets of one type everywhere, and with weights and margins everywhere if anywhere."""
+    """With targets of one type everywhere, and with weights everywhere if anywhere."""
     if peers.count == 1:
         return rows
     peers.agree("shape of y beyond its rows", jax.tree.map(lambda column: str(column.shape[1:]), rows.y))
     peers.agree("use of base_margin", rows.margin is not None)
     y = jax.tree.map(lambda column: column.astype(np.result_type(*peers.poll(column.dtype.name)), copy=False), rows.y)
-    weight, margin = rows.weight, rows.margin
-    if peers.max(weight is not None) and weight is None:
-        weight = np.ones(len(rows))
-    if margin is not None:
-        shape = max(peers.poll(margin.shape[1:]))
-        margin = np.full((len(rows), *shape), margin) if margin.ndim == 0 else margin
-    return dataclasses.replace(rows, y=y, weight=weight, margin=margin)
+    weighted = peers.max(rows.weight is not None)
+    return dataclasses.replace(
+        rows, y=y, weight=np.ones(len(rows)) if weighted and rows.weight is None else rows.weight
+    )
 
 
 def check_whole_groups(rows: Rows, peers: Peers) -> None:

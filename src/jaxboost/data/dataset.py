@@ -65,11 +65,12 @@ class Dataset:
         schema: Schema | None = None,
     ) -> None:
         self.max_bins = check_integer("max_bins", max_bins, 2, 65_535)
-        with (peers := Shards.of(mesh).peers).together():
+        shards = Shards.of(mesh)
+        with shards.peers.together():
             self.rows = Rows.of(X, y, sample_weight, base_margin, group)
             categorical = check_columns("categorical_features", categorical_features)
-            schema = schema or agreed_schema(Schema.of(self.rows.table, categorical), self.rows.table, peers)
-            self._bin(schema, kernels.choose(backend), peers)
+            schema = schema or agreed_schema(Schema.of(self.rows.table, categorical), self.rows.table, shards.peers)
+            self._bin(schema, kernels.choose(backend), shards)
 
     def __len__(self) -> int:
         """The number of rows of positive weight."""
@@ -78,28 +79,30 @@ class Dataset:
     def __repr__(self) -> str:
         return f"Dataset({len(self):,} rows, {len(self.schema.kinds):,} features, max_bins={self.max_bins})"
 
-    def recoded(self, schema: Schema | None, kernels: kernels.Kernels, peers: Peers) -> Self:
+    def recoded(self, schema: Schema | None, kernels: kernels.Kernels, shards: Shards) -> Self:
         """The same rows, with their columns and codes as an earlier model knows them, and as the peers do."""
-        if peers == self._peers and schema in (None, self.schema):
+        if shards.peers == self.peers and schema in (None, self.schema):
             return self
         unlearnt = dataclasses.replace(self.schema, levels=((),) * len(self.schema.levels))
         other = copy.copy(self)
-        other._bin(schema or agreed_schema(unlearnt, self.rows.table, peers), kernels, peers)
+        other._bin(schema or agreed_schema(unlearnt, self.rows.table, shards.peers), kernels, shards)
         return other
 
-    def _bin(self, schema: Schema, kernels: kernels.Kernels, peers: Peers) -> None:
+    def _bin(self, schema: Schema, kernels: kernels.Kernels, shards: Shards) -> None:
+        peers = shards.peers
+        self.peers: Peers = peers
         peers.agree("max_bins", self.max_bins)
-        self._peers, self.rows = peers, agreed_rows(self.rows, peers)
+        self.rows = agreed_rows(self.rows, peers)
         self.schema = schema.learn_levels(self.rows.table, peers)
         matrix = self.schema.encode(self.rows.table)
         self.edges = find_edges(matrix, self.schema, self.max_bins, peers)
         with jax.enable_x64(True):
             by_column = self.edges.bins(matrix, padded_rows.at_least(len(self)), kernels)
-        self.bins = _lay_out(by_column, len(self), self.edges.n_bins, self.schema.categorical, peers)
+        self.bins = _lay_out(by_column, len(self), self.edges.n_bins, self.schema.categorical, shards)
 
 
-def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.ndarray, peers: Peers) -> Bins:
-    by_row = shareable_zeros(by_column.T.shape, by_column.dtype)
+def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.ndarray, shards: Shards) -> Bins:
+    peers, by_row = shards.peers, shareable_zeros(by_column.T.shape, by_column.dtype)
     for first in range(0, n, 4096):  # a block at a time stays in the cache
         by_row[first : first + 4096] = by_column[:, first : first + 4096].T
     tiles = n_bins // TILE + 1
@@ -108,13 +111,14 @@ def _lay_out(by_column: np.ndarray, n: int, n_bins: np.ndarray, categorical: np.
     cells = offsets[-1] if len(n_bins) > 3 and (n_bins % 256 == 255).all() else _padded_cells.at_least(int(offsets[-1]))
     feature_of_tile = np.searchsorted(offsets[1:-1], np.arange(0, peers.max(cells), TILE), side="right")
     arrays: dict[str, Any] = {
-        "by_row": by_row,
-        "by_column": by_column,
         "offsets": offsets,
         "feature_of_tile": feature_of_tile.astype(np.int32),
     }
     arrays |= {"n_bins": n_bins, "categorical": categorical if categorical.any() else None}
+    # Rows that are meant for a mesh may not fit on one device, so they wait on the host to be dealt.
+    rows: dict[str, Any] = {"by_row": by_row, "by_column": by_column}
     return Bins(
+        **(jax.device_put(rows) if shards.mesh is None else rows),
         **jax.device_put(arrays),
         subset_words=next_power(tiles[categorical].max()) if categorical.any() else 0,
         has_missing=bool(peers.max((by_column[:, :n].min(axis=1) == 0)[~categorical].any())),

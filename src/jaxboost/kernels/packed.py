@@ -18,7 +18,8 @@ class Packed(NamedTuple):
 def pack(g: Array, c: Array, typical_g: Array, typical_c: Array) -> Packed:
     """Rows too large for a word, or so small that rounding would blur them, are left exact.
 
-    So no value is off by more than a seventh of itself, however unlike the others it is.
+    So no value is off by more than a seventh of itself, however unlike the others it is. If `typical_g` is 0,
+    no row is packed.
     """
     # With few bits, so that the order in which the typical values were summed decides nothing.
     scales = lax.reduce_precision(_STEPS / jnp.stack([typical_g, typical_c]), exponent_bits=11, mantissa_bits=16)

@@ -21,6 +21,7 @@ from jaxboost.losses.objective import Objective, RowObjective
 from jaxboost.losses.shelving import group_objective
 from jaxboost.losses.tracing import Program, trace
 from jaxboost.sharding.deal import Deal
+from jaxboost.sharding.peers import digest
 from jaxboost.sharding.shards import Shards
 
 
@@ -34,8 +35,12 @@ def bind(loss: Loss, rows: Rows, dtype: np.dtype, deal: Deal, args: dict[str, An
     _check_layout(loss, rows, deal)
     if deal.shards.mesh is None:
         return _check_labels(_objective(loss, rows, dtype, deal, args))
-    bind(loss, rows, dtype, Deal.of(Shards(), len(rows)), args)  # each process checks its own labels
-    return _objective(loss, rows, dtype, deal, args)
+    objective = _objective(loss, rows, dtype, deal, args)
+    if _indexes(objective):  # each process checks its own labels, on one device
+        _check_labels(_objective(loss, rows, dtype, Deal.of(Shards(), len(rows)), args))
+    programs = [(program.code.digest.split()[0], program.captured) for program in _programs(objective)]
+    deal.peers.agree("loss, with the same args and captured values", digest(programs, objective.params, args))
+    return objective
 
 
 def _objective(loss: Loss, rows: Rows, dtype: np.dtype, deal: Deal, args: dict[str, Any]) -> Objective:
@@ -162,6 +167,14 @@ def _check_layout(loss: Loss, rows: Rows, deal: Deal) -> None:
         raise ValueError('A loss with over="batch" cannot take sample_weight. Put the weights in y, as a dict entry.')
 
 
+def _programs(objective: Objective) -> list[Program]:
+    return [leaf for leaf in jax.tree.leaves(objective, lambda x: isinstance(x, Program)) if isinstance(leaf, Program)]
+
+
+def _indexes(objective: Objective) -> bool:
+    return any(program.code.primitives & {"gather", "dynamic_slice"} for program in _programs(objective))
+
+
 @functools.partial(jax.jit, compiler_options=QUICKLY)
 def _checked_losses(objective: Objective) -> tuple[checkify.Error, Array]:
     outputs, rows = len(objective.margin), len(objective.weight)
@@ -171,8 +184,7 @@ def _checked_losses(objective: Objective) -> tuple[checkify.Error, Array]:
 
 def _check_labels(objective: Objective) -> Objective:
     """JAX clamps an index that is too large and wraps a negative one. Either would train on the wrong class."""
-    programs = [p for p in jax.tree.leaves(objective, lambda x: isinstance(x, Program)) if isinstance(p, Program)]
-    if not any(program.code.primitives & {"gather", "dynamic_slice"} for program in programs):
+    if not _indexes(objective):
         return objective
     outputs, (y, structure) = len(objective.margin), jax.tree.flatten(jax.device_get(objective.y))
 

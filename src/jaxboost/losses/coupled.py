@@ -94,7 +94,7 @@ class GroupObjective(Objective):
 
                 return function(shelf.program, loss, *(array.T[rows] for array in arrays))
 
-            return lax.map(on_group, (shelf.rows, shelf.mask), batch_size=together(*shelf.rows.shape))
+            return lax.map(on_group, (shelf.rows, shelf.mask), batch_size=groups_at_once(*shelf.rows.shape))
 
         return [on_shelf(shelf) for shelf in self.shelves]
 
@@ -113,6 +113,6 @@ class GroupObjective(Objective):
         return jax.tree.map(by_row, *parts)
 
 
-def together(groups: int, length: int) -> int:
+def groups_at_once(groups: int, length: int) -> int:
     """How many groups to evaluate at once: all, or a power of two."""
     return min(groups, 1 << max(0, (_PAIRS // length**2).bit_length() - 1))

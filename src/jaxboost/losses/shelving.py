@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost.losses.coupled import GroupObjective, Shelf, together
+from jaxboost.losses.coupled import GroupObjective, Shelf, groups_at_once
 from jaxboost.losses.tracing import Program
 from jaxboost.sharding.deal import Deal
 from jaxboost.sharding.peers import Peers
@@ -55,7 +55,7 @@ def shelf_shapes(hands: list[np.ndarray], peers: Peers) -> dict[int, tuple[int, 
         np.maximum.at(longest, _band(sizes), sizes)
     counts, lengths = peers.max([counts, -(-longest // 4) * 4]).tolist()
     return {
-        band: (count + -count % together(count, length), length)  # whole batches
+        band: (count + -count % groups_at_once(count, length), length)  # whole batches
         for band, (count, length) in enumerate(zip(counts, lengths, strict=True))
         if count
     }

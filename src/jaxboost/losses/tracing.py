@@ -111,7 +111,7 @@ def _trace(what: str, fn: Callable[..., Any], arguments: tuple[Any, ...], differ
 def digest(lowered: jax.stages.Lowered) -> str:
     text = lowered.as_text()
     # The text does not say which Python function a callback runs.
-    return uuid.uuid4().hex if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
+    return f"callback {uuid.uuid4()}" if "callback" in text else hashlib.sha256(text.encode()).hexdigest()
 
 
 def _with_derivatives(program: Program, y: Any, f: Array, *rest: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import io
 import json
 from collections.abc import Iterator
@@ -41,6 +42,10 @@ class Peers:
         if self.count == 1:
             return [value]
         return [json.loads(message) for message in self._exchange(_VALUE + json.dumps(value).encode())]
+
+    def wait(self) -> None:
+        """Returns once every process has come this far."""
+        self.poll(None)
 
     def sum(self, array: Any) -> Any:
         return np.sum(self.gather(array), axis=0)
@@ -86,7 +91,7 @@ class Peers:
             if self.count > 1 and not {_TOLD, _LOST} & {*getattr(error, "__notes__", ())}:
                 error.add_note(_TOLD if self._tell(error) else _LOST)
             raise
-        self.poll(None)
+        self.wait()
 
     def _tell(self, error: Exception) -> bool:
         """Whether the others could be told. After a failure of compiled code, they may be stuck inside it."""
@@ -110,6 +115,14 @@ class Peers:
 
 
 ALONE = Peers()
+
+
+def digest(*trees: Any) -> str:
+    """A short stand-in for arrays, by which to tell whether others are the same."""
+    sha = hashlib.sha256()
+    for leaf in jax.tree.leaves(trees):
+        sha.update(np.ascontiguousarray(leaf).data)
+    return sha.hexdigest()[:24]
 
 
 def _ordered(bits: np.ndarray) -> np.ndarray:

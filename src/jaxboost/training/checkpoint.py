@@ -1,7 +1,6 @@
 """Saves a fit as it goes, so that running it again after a kill carries on from there."""
 
 import dataclasses
-import hashlib
 import os
 import re
 from pathlib import Path
@@ -12,8 +11,10 @@ import numpy as np
 
 from jaxboost.checks import check_integer
 from jaxboost.data.rows import Rows
+from jaxboost.losses.start import derivatives_at
 from jaxboost.model import container, file
 from jaxboost.model.model import Model
+from jaxboost.sharding.peers import digest
 from jaxboost.training.ledger import Ledger
 from jaxboost.training.options import Options
 from jaxboost.training.round import State
@@ -46,8 +47,8 @@ class Archive:
 
     def __init__(self, checkpoint: Checkpoint, setup: Setup, options: Options) -> None:
         self.every, self._folder = checkpoint.every, Path(checkpoint.folder)
-        self._shards, self._peers, self._loss = setup.deal.shards, setup.deal.peers, setup.loss
-        self._identity = _identity(setup, options)
+        self._shards, self._peers = setup.deal.shards, setup.deal.peers
+        self._identity, self._loss = _identity(setup, options), _readings(setup)
         self._options = options
         self._folder.mkdir(parents=True, exist_ok=True)
 
@@ -55,10 +56,10 @@ class Archive:
         rounds = len(ledger)
         arrays = {f"state/{i}": np.stack(self._shards.parts(leaf)) for i, leaf in enumerate(jax.tree.leaves(state))}
         arrays |= {f"params/{i}": leaf for i, leaf in enumerate(jax.tree.leaves(ledger.params()))}
-        header = {"identity": self._identity, "loss": self._loss}
+        arrays["loss"] = self._loss
         container.write_atomically(self._path(rounds, "jaxboost"), file.encode(ledger.model(rounds, rounds)))
-        container.write_atomically(self._path(rounds, "state"), container.pack(header, arrays))
-        self._peers.poll(None)
+        container.write_atomically(self._path(rounds, "state"), container.pack(self._identity, arrays))
+        self._peers.wait()
         for old in set(self._saved()) - {rounds}:
             self._path(old, "state").unlink()
             self._path(old, "jaxboost").unlink(missing_ok=True)
@@ -71,12 +72,12 @@ class Archive:
             for rounds in self._saved():
                 self._read(rounds)
             if any(rounds > self.every for own in saved for rounds in own):
-                raise self._refusal("only some processes have its files")
+                raise self.refusal("only some processes have its files")
             return state
         model, arrays = self._read(max(common))
         rates = model.forest.rate[model.recipe.first_round :]
         if rates.tolist() != [self._options.rate(model.recipe.first_round + r) for r in range(len(rates))]:
-            raise self._refusal("it has another learning_rate")
+            raise self.refusal("it has another learning_rate")
         ledger.restore(model, [array for name, array in arrays.items() if name.startswith("params/")])
         leaves, structure = jax.tree.flatten(state)
         return jax.tree.unflatten(structure, [self._filled(x, arrays[f"state/{i}"]) for i, x in enumerate(leaves)])
@@ -86,11 +87,11 @@ class Archive:
             header, arrays = container.unpack(*container.unseal(self._path(rounds, "state").read_bytes()))
             model = file.decode(Model, self._path(rounds, "jaxboost").read_bytes())
         except (ValueError, FileNotFoundError) as error:
-            raise self._refusal(f"a file of round {rounds} is damaged ({error})") from error
-        differing = [name for name, value in self._identity.items() if header["identity"].get(name) != value]
-        # A loss is known by its value, to a tolerance, since the next run may be on another kind of processor.
-        if differing or not np.isclose(header["loss"], self._loss, rtol=1e-6, atol=0):
-            raise self._refusal(f"it is of a fit that differs in its {', '.join(differing) or 'loss'}")
+            raise self.refusal(f"a file of round {rounds} is damaged ({error})") from error
+        differing = [name for name, value in self._identity.items() if header.get(name) != value]
+        # To a tolerance, since the next run may be on another kind of processor.
+        if differing or not np.allclose(arrays["loss"], self._loss, rtol=1e-5, atol=0, equal_nan=True):
+            raise self.refusal(f"it is of a fit that differs in its {', '.join(differing) or 'loss'}")
         return model, arrays
 
     def _filled(self, fresh: jax.Array, saved: np.ndarray) -> jax.Array:
@@ -107,21 +108,27 @@ class Archive:
     def _path(self, rounds: int, suffix: str) -> Path:
         return self._folder / f"round-{rounds}.{self._peers.index}.{suffix}"
 
-    def _refusal(self, cause: str) -> ValueError:
+    def refusal(self, cause: str) -> ValueError:
         return ValueError(
             f"Cannot resume from {os.fspath(self._folder)!r}: {cause}. Give the Checkpoint another folder, or empty "
             "this one to start again."
         )
 
 
+def _readings(setup: Setup) -> np.ndarray:
+    """What tells one loss from another: the sizes of it, g and h, at the start and at scores scattered round it."""
+    deal, readings = setup.deal, []
+    start = deal.get(setup.state.train.now, 1)
+    for reach in (0, 1):
+        scores = start + reach * np.sin(np.arange(start.size)).reshape(start.shape).astype(start.dtype)
+        with jax.enable_x64(True):
+            losses, *rest = derivatives_at(setup.problem.objective, deal.put(scores, 1, None), deal.shards)
+        readings += [sum(abs(part).sum(dtype=float) for part in deal.shards.parts(x)) for x in (losses, *rest)]
+    return np.array(readings)
+
+
 def _identity(setup: Setup, options: Options) -> dict[str, str]:
     """What must be the same for a saved state to belong to this fit."""
-
-    def digest(*trees: Any) -> str:
-        sha = hashlib.sha256()
-        for leaf in jax.tree.leaves(trees):
-            sha.update(np.ascontiguousarray(leaf).data)
-        return sha.hexdigest()
 
     def per_row(rows: Rows) -> Any:
         return rows.y, rows.weight, rows.margin, rows.group
@@ -129,8 +136,10 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
     data, valid, objective = setup.data, setup.valid, setup.problem.objective
     settings = options.settings()
     del settings["n_estimators"], settings["learning_rate"]  # the rounds saved are checked against these
+    features = data.schema.encode(data.rows.table) if setup.model.linear else np.asarray(data.bins.by_row)[: len(data)]
     return settings | {
-        "rows": digest(np.asarray(data.bins.by_row)[: len(data)], data.edges.values, per_row(data.rows)),
+        "rows": digest(features, data.edges.values, str(data.schema), per_row(data.rows)),
+        "loss's link": str(setup.model.link),
         "eval_set": digest(valid and (data.schema.encode(valid.table), per_row(valid))),
         "loss args": digest(None if setup.problem.refresh else objective.args),
         "init_model": digest(setup.model.forest.value, options.init),

@@ -106,6 +106,6 @@ Learner = TreeLearner | LinearLearner
 
 
 def _criterion(method: Method, round: Round) -> Criterion:
-    g, curvature, reg_lambda, *rest = method.split(round)
+    g, curvature, reg_lambda, score, exact = method.split(round)
     reg_lambda = jnp.broadcast_to(jnp.asarray(reg_lambda, jnp.float64), len(round.g))
-    return Criterion(g.astype(round.scores.dtype), curvature.astype(round.scores.dtype), reg_lambda, *rest)
+    return Criterion(g.astype(round.scores.dtype), curvature.astype(round.scores.dtype), reg_lambda, score, exact)

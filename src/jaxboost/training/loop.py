@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import hashlib
 import sys
 import time
 import warnings
@@ -16,6 +15,7 @@ from jaxboost.errors import TrainingError
 from jaxboost.losses.binding import targets
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model, present
+from jaxboost.sharding.peers import digest
 from jaxboost.training.checkpoint import Archive, Checkpoint
 from jaxboost.training.driver import compile_rounds
 from jaxboost.training.ledger import Ledger
@@ -75,10 +75,7 @@ class Loop:
     def _run_rounds(self) -> int:
         setup, options, ledger = self._setup, self._options, self._ledger
         if self._archive:
-            with jax.enable_x64(True):
-                self._state = self._archive.resume(ledger, self._state)
-            for r in range(min(len(ledger), options.n_estimators)):
-                self._note_best(r + 1)
+            self._resume(self._archive)
         rates = np.zeros(np.clip(_RECORD_NUMBERS // (setup.problem.learner.size * self._loss.n_outputs), 1, 64))
         with jax.enable_x64(True):
             rounds = compile_rounds(setup.plan, setup.problem, self._state, rates, setup.deal.shards)
@@ -87,6 +84,7 @@ class Loop:
             while (done := len(ledger)) < options.n_estimators:
                 n = self._next_rounds(done, min(affordable, len(rates)))
                 rates[:n] = [options.rate(self._earlier + done + r) for r in range(n)]
+                self._peers.agree("learning_rate", rates[:n].tolist())
                 began = time.perf_counter()
                 with jax.enable_x64(True):  # not round the user's callbacks and metric
                     self._state, table = rounds(setup.problem, self._state, rates.copy(), np.int32(n))
@@ -103,6 +101,16 @@ class Loop:
                 bar.update(n)
         return options.n_estimators
 
+    def _resume(self, archive: Archive) -> None:
+        with jax.enable_x64(True):
+            self._state = archive.resume(self._ledger, self._state)
+        if (metric := self._options.metric) and len(self._ledger):
+            logged = self._ledger.logs["valid_metric"][-1]
+            if not np.isclose(self._metric(metric), logged, rtol=1e-5, atol=0, equal_nan=True):
+                raise archive.refusal("it is of a fit that differs in its metric")
+        for r in range(min(len(self._ledger), self._options.n_estimators)):
+            self._note_best(r + 1)
+
     def _next_rounds(self, done: int, affordable: int) -> int:
         """How many rounds can run before anything on the host needs to see one."""
         options = self._options
@@ -117,11 +125,11 @@ class Loop:
         """Every shard has made the records for itself, and all must agree."""
         copies = self._setup.deal.shards.parts(records.block_until_ready())
         if self._options.mesh is not None:
-            digests = self._peers.poll([hashlib.sha256(copy.tobytes()).hexdigest() for copy in copies])
+            digests = self._peers.poll([digest(copy) for copy in copies])
             if len(set().union(*digests)) > 1:
                 raise ValueError(
-                    "The shards came to different trees. Every process must have the same loss, and a method's "
-                    "rules must sum over rows with round.sum, round.mean or leaves.sum, where jnp.sum sees one shard."
+                    "The shards came to different trees. A method's rules must be the same in every process, and "
+                    "must sum over rows with round.sum, round.mean or leaves.sum, where jnp.sum sees one shard."
                 )
         return copies[0]
 

@@ -48,13 +48,15 @@ class Setup(NamedTuple):
 
 def training_data(X: Any, y: Any, options: Options, given: Mapping[str, Any]) -> Dataset:
     schema = None if options.init_model is None else options.init_model.schema
+    peers = Shards.of(options.mesh).peers
+    peers.agree("kind of X", f"a Dataset of {X.peers.count} process(es)" if isinstance(X, Dataset) else "a table")
     if not isinstance(X, Dataset):
         own = {name: getattr(options, name) for name in DATA_OPTIONS}
         return Dataset(X, y, **own, backend=options.backend, mesh=options.mesh, schema=schema)
     for name, value in ({"y": y} | {name: given.get(name) for name in DATA_OPTIONS}).items():
         if value is not None and not (name == "max_bins" and value == X.max_bins):
             raise ValueError(f"X is a jb.Dataset, which holds its own {name}. Pass {name} to jb.Dataset instead.")
-    return X.recoded(schema, kernel_choice.choose(options.backend), Shards.of(options.mesh).peers)
+    return X.recoded(schema, kernel_choice.choose(options.backend), Shards.of(options.mesh))
 
 
 def prepare(loss: Loss, data: Dataset, options: Options) -> Setup:
@@ -88,7 +90,7 @@ def prepare(loss: Loss, data: Dataset, options: Options) -> Setup:
 
     lambdas = model.recipe.lambda_w, model.recipe.lambda_h
     problem = Problem(objective, refresh, learner, valid, *lambdas, _sampling(objective, deal, options))
-    learnt = parameters.begin(jax.tree.map(np.array, objective.params), shards.like(losses, shards.parts(losses)))
+    learnt = parameters.begin(jax.tree.map(np.array, objective.params), losses)  # rounds use up the state's arrays
     own = jax.tree.map(lambda leaf: np.array(leaf, float if isinstance(leaf, int) else None), options.rules.state)
     state = State(np.int32(model.n_estimators), train, valid_scores, learnt, own, np.zeros(loss.n_outputs))
     problem, state = shards.share((problem, state))
@@ -146,7 +148,11 @@ def _sampling(objective: Objective, deal: Deal, options: Options) -> Sampling:
 def _check_agreement(peers: Peers, loss: Loss, dtype: np.dtype, options: Options) -> None:
     """Processes that took different steps would wait on each other for ever."""
     if peers.count > 1:
-        own = {"dtype": dtype.name, "n_outputs": loss.n_outputs, "use of eval_set": options.eval_set is not None}
+        own: dict[str, Any] = {
+            "dtype": dtype.name,
+            "n_outputs": loss.n_outputs,
+            "use of eval_set": options.eval_set is not None,
+        }
         own["init_model"] = options.init_model and repr(options.init_model)
         for name, value in (options.settings() | own).items():
             peers.agree(name, value)

@@ -28,7 +28,8 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
     leaves = min(options.max_leaves or _NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
-    cells, on_cpu = TILE * len(data.bins.feature_of_tile), data.bins.by_row.device.platform == "cpu"
+    cells = TILE * len(data.bins.feature_of_tile)
+    on_cpu = all(device.platform == "cpu" for device in data.bins.offsets.devices())
     # A GPU pays for each step in launches, so it takes more nodes at once.
     batch = 1 if best_first or cells > _CACHED_CELLS else 2 if on_cpu else 16
     slots = RESERVE + 8 * batch

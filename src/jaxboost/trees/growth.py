@@ -203,19 +203,20 @@ def grow(
     seed: Array,
 ) -> tuple[Tree, Array]:
     """The tree for the rows `order[:count]`, and its splits' gains. Other rows' statistics must be 0."""
-    rows = across(count)
+    rows, regularised = across(count), criterion.reg_lambda > 0
     typical = kernels.total(diagonal(criterion.curvature)) / rows
     mean_square = kernels.total(criterion.g, squared=True) / rows
+    # What one cut earns on average from gradients that are pure noise.
     chance_gain = jnp.nan_to_num(mean_square / abs(typical), posinf=0)
     curvature, packed = criterion.curvature_channels(), None
     if limits.packs and len(curvature) == 1:
-        packed = pack(criterion.g[0], curvature[0], jnp.sqrt(mean_square[0]), typical[0])
-    regularised = criterion.reg_lambda > 0
+        # With λ = 0 nothing would outweigh the gains that rounding makes up in a pure node.
+        packed = pack(criterion.g[0], curvature[0], jnp.sqrt(mean_square[0]) * regularised[0], typical[0])
     demands = Demands(
         min_count=limits.min_samples_leaf,
         min_curvature=jnp.maximum(limits.min_child_weight, limits.min_equivalent_samples * typical.mean() * (1 - 1e-7)),
         gamma=limits.gamma,
-        chance_gain=chance_gain.sum(),
+        rounding_gain=chance_gain.sum() * jnp.maximum(1e-12, 1e-15 * rows) ** 2,
         level_cost=jnp.mean(chance_gain * regularised),
         monotone=limits.monotone,
     )

@@ -19,7 +19,7 @@ class Demands(NamedTuple):
     min_count: Array
     min_curvature: Array
     gamma: Array
-    chance_gain: Array  # the gain that one cut earns on average from gradients that are pure noise
+    rounding_gain: Array  # what a node with no gradient at all can seem to gain, from the rounding of its ancestors
     level_cost: Array  # counted against a categorical feature for each level, when features compete
     monotone: Array | None  # [features]: +1, −1 or 0
 
@@ -73,7 +73,7 @@ def best_splits(
     if bins.categorical is not None:
         merit -= demands.level_cost * _spare_levels(running.place, bins)
     # No maximum is taken of `tile_best` as it stands, since XLA would take it from all the scores again.
-    rounding = abs((_ROUNDING * tile_best).max(-1)) + _ROUNDING**2 * demands.chance_gain
+    rounding = abs((_ROUNDING * tile_best).max(-1)) + demands.rounding_gain
     tile = jnp.argmax(merit >= (merit - rounding[:, None]).max(-1, keepdims=True), -1)
     best = tile_best[node, tile]
     side, cell = jnp.divmod(jnp.argmax(scores[node, tile] >= (best - rounding)[:, None], -1), TILE)

@@ -57,7 +57,7 @@ ffi::Error Histogram(ffi::ThreadPool pool, Any by_row, Ints offsets, Ints order,
       using Value = std::remove_pointer_t<decltype(gradient)>;
       const Accumulator<std::remove_pointer_t<decltype(bins)>, Value> accumulator{
           bins, offset, gradient, curvature.typed_data<Value>(),
-          words.element_count() ? words.typed_data() : nullptr,
+          steps.typed_data()[0] > 0 ? words.typed_data() : nullptr,
           steps.typed_data()[0], steps.typed_data()[1], n, features, Dim(g, 0), Dim(curvature, 0), width};
       ParallelFor(pool, threads, patches.size(), [&](int64_t i) { accumulator.Add(patches[i]); });
     });
