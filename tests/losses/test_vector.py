@@ -8,6 +8,8 @@ from common import STUMP, regression, softmax, table
 from numpy.testing import assert_allclose
 
 import jaxboost as jb
+from jaxboost.methods import searched
+from jaxboost.training import driver
 
 squares = jb.Loss(lambda y, f: 0.5 * jnp.sum((y - f) ** 2), n_outputs=3)
 
@@ -120,3 +122,13 @@ def test_a_full_hessian_over_many_candidates_trains():
     loss = jb.Loss(softmax.fn, n_outputs=6)
     model = jb.fit(loss, X, np.digitize(z, [-2, -1, 0, 1, 2]), hessian="full", n_estimators=5, max_bins=2000)
     assert (np.diff(model.history["train_loss"]) < -0.01).all()
+
+
+def test_reading_only_the_unfinished_leaves_rows_changes_nothing(monkeypatch):
+    X, y = regression()
+    y, options = np.digitize(y, [-2, 0]), {"n_estimators": 5, "subsample": 0.8, "learning_rate": 0.7}
+    expected = jb.fit(softmax, X, y, **options).predict(X)
+    monkeypatch.setattr(driver, "_compiled", type(driver._compiled)())
+    monkeypatch.setattr(searched, "_COSTLY_OUTPUTS", 2)
+    monkeypatch.setattr(searched, "_COSTLY_SCORES", 1)
+    assert_allclose(jb.fit(softmax, X, y, **options).predict(X), expected, atol=1e-9)

@@ -1,14 +1,18 @@
 """Leaves and steps that are found on the true loss."""
 
+import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.methods.protocol import Leaves, Round
 from jaxboost.search import Ray
+from jaxboost.sharding.sums import across
 
 _MOST_SWEEPS = 50
+_COSTLY_OUTPUTS, _COSTLY_SCORES = 4, 2**17
 
 
 class Model(NamedTuple):
@@ -45,7 +49,7 @@ def search_leaves(
     tolerance: Array | float = 0.0,
 ) -> Array:
     """How far each leaf goes along `model.step`, to the first minimum of its loss plus ½λv²."""
-    step, dtype = model.step, round.scores.dtype
+    step = model.step
 
     def ridge(t: Array) -> tuple[Array, Array]:
         pull = round.lambda_h[:, None] * (start + t * step)
@@ -53,11 +57,7 @@ def search_leaves(
 
     def probe(t: Array) -> tuple[Array, Array]:
         if round.objective.separable:
-            scores = round.scores + round.widen(leaves.spread((t * step).astype(dtype)))
-            # With one output, all rows can take the same direction, which spares looking theirs up.
-            each, common = (jnp.ones_like(round.g), step[0]) if len(step) == 1 else (leaves.spread(step), 1)
-            value, slope = leaves.sum(*round.objective.along(scores, round.widen(each)))
-            slope *= common
+            value, slope = _unfinished_leaves(round, leaves, step, t)
         else:
             value, slope = _one_leaf_at_a_time(round, leaves, step, t)
         return value + ridge(t)[0], slope + ridge(t)[1]
@@ -125,6 +125,31 @@ def _eps(round: Round) -> float:
 def _joint(round: Round, change: Array, direction: Array) -> tuple[Array, Array]:
     value, slope = round.objective.along(round.scores + change, direction)
     return round.total(value), round.total(slope)
+
+
+def _all_leaves(round: Round, leaves: Leaves, step: Array, t: Array) -> tuple[Array, Array]:
+    change = leaves.spread((t * step).astype(round.scores.dtype))
+    # With one output, all rows can take the same direction, which spares looking theirs up.
+    each, common = (jnp.ones_like(change), step[0]) if len(step) == 1 else (leaves.spread(step), 1)
+    value, slope = leaves.sum(*round.objective.along(round.scores + round.widen(change), round.widen(each)))
+    return value, slope * common
+
+
+def _unfinished_leaves(round: Round, leaves: Leaves, step: Array, t: Array) -> tuple[Array, Array]:
+    """A search soon has only a few small leaves left, with t > 0. If rows cost much, it reads only theirs."""
+    outputs, n = round.scores.shape
+    if outputs < _COSTLY_OUTPUTS or round.scores.size < _COSTLY_SCORES:
+        return _all_leaves(round, leaves, step, t)
+    order, count = round.kernels.select_rows(leaves.spread(t[None] > 0)[0] & round.sampled)
+
+    def few() -> tuple[Array, Array]:
+        rows, objective = order[: n // 8], round.objective
+        y, weight, index = jax.tree.map(lambda column: column[rows], (objective.y, objective.weight, leaves.index))
+        own = dataclasses.replace(round, objective=objective.replace(y=y, weight=weight), scores=round.scores[:, rows])
+        real = jnp.where(jnp.arange(len(rows)) < count, index, -1)
+        return _all_leaves(own, dataclasses.replace(leaves, index=index, sampled_index=real), step, t)
+
+    return lax.cond(across(jnp.int32(count > n // 8)) > 0, lambda: _all_leaves(round, leaves, step, t), few)
 
 
 def _one_leaf_at_a_time(round: Round, leaves: Leaves, step: Array, t: Array) -> Array:

@@ -1,8 +1,12 @@
-"""The two kernels that methods call, in forms that JAX can differentiate and in the caller's precision."""
+"""The kernels that methods call, in forms that JAX can differentiate and in the caller's precision."""
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+
+from jaxboost.kernels.portable import select_rows
+
+__all__ = ["leaf_sums", "select_rows", "total"]
 
 
 def total(values: Array, squared: bool = False) -> Array:
