@@ -46,7 +46,11 @@ def race(name: str, work: Workload, repeats: int) -> None:
     predictors: dict[str, Predict] = {}
     for repeat in range(repeats):
         for who, fit in fits.items():
-            if not repeat or who == "jaxboost" or seconds[who][0] < OUT_OF_THE_RACE * min(seconds[p][0] for p in PEERS):
+            if (
+                not repeat
+                or who in ("jaxboost", "jaxboost, integer labels")
+                or seconds[who][0] < OUT_OF_THE_RACE * min(seconds[p][0] for p in PEERS)
+            ):
                 took, predictors[who] = timed(fit)
                 seconds[who].append(took)
     fastest = min(np.median(seconds[peer]) for peer in PEERS)

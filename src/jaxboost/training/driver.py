@@ -13,6 +13,7 @@ from jax import Array, lax
 
 from jaxboost import methods
 from jaxboost.compiling import QUICKLY
+from jaxboost.kernels import portable
 from jaxboost.losses.tracing import digest
 from jaxboost.packing import Table
 from jaxboost.sharding.shards import SHARED, Shards
@@ -21,6 +22,7 @@ from jaxboost.training.round import Plan, Problem, State, boost
 Rounds = Callable[[Problem, State, Any, Any], tuple[State, Table]]
 """(problem, state, rates, n) → the state after n rounds, and their records. It uses the old state up."""
 
+_FEW_SCORES = 100_000
 _MOST_COMPILED = 64
 _compiled: OrderedDict[Any, Rounds] = OrderedDict()
 _lock = threading.Lock()
@@ -42,7 +44,8 @@ def compile_rounds(plan: Plan, problem: Problem, state: State, rates: Any, shard
     key = rules, state.train.now.sharding, structure, tuple(map(jax.typeof, leaves))
     with _lock:
         rounds = _compiled.pop(key, None)
-    rounds = rounds or lower().compile(QUICKLY)
+    scatters = plan.kernels.own is portable and state.train.now.size > _FEW_SCORES
+    rounds = rounds or lower().compile(None if scatters else QUICKLY)
     with _lock:
         _compiled[key] = rounds
         if len(_compiled) > _MOST_COMPILED:
