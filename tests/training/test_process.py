@@ -83,7 +83,10 @@ def test_fifty_fits_leave_nothing_behind():
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals")
-def test_ctrl_c_stops_a_fit_that_would_never_end():
+def test_ctrl_c_stops_a_fit_that_would_never_end(request):
+    # A shell starts a background job with the signal ignored, and then this test would never end.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, previous))
     X, y = regression()
     jb.fit(squared, X, y, n_estimators=1)
     threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
