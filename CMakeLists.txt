@@ -20,10 +20,10 @@ execute_process(
 
 option(JAXBOOST_ASAN "Build the kernels with AddressSanitizer" OFF)
 
-file(GLOB SOURCES src/jaxboost/kernels/cpu/*.cc)
+file(GLOB SOURCES jaxboost/kernels/cpu/*.cc)
 add_library(_cpu MODULE ${SOURCES})
 # Plain C++ that needs nothing of CUDA: the CUDA kernels themselves are compiled at run time.
-add_library(_launcher MODULE src/jaxboost/kernels/cuda/launcher.cc)
+add_library(_launcher MODULE jaxboost/kernels/cuda/launcher.cc)
 
 foreach(module _cpu _launcher)
   target_compile_features(${module} PRIVATE cxx_std_17)

@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-KERNELS := CMakeLists.txt $(wildcard src/jaxboost/kernels/cpu/*) src/jaxboost/kernels/cuda/launcher.cc
+KERNELS := CMakeLists.txt $(wildcard jaxboost/kernels/cpu/*) jaxboost/kernels/cuda/launcher.cc
 GPU := build/gpu
 
 .PHONY: demo test lint bench asan emulate gpu

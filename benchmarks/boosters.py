@@ -28,7 +28,9 @@ def xgboost(work: Workload, X: Any, y: np.ndarray) -> Predict:
     }[work.loss] | {"eta": 0.1, "max_bin": 255, "max_depth": work.depth or 0}
     if work.leaves:
         params |= {"grow_policy": "lossguide", "max_leaves": work.leaves}
-    booster = xgb.train(params, xgb.QuantileDMatrix(X, y, max_bin=255, enable_categorical=True), work.rounds)
+    booster = xgb.train(
+        params, xgb.QuantileDMatrix(X, y, max_bin=255, enable_categorical=True), work.rounds
+    )
     return functools.partial(booster.inplace_predict, predict_type="margin")
 
 
@@ -40,15 +42,31 @@ def lightgbm(work: Workload, X: Any, y: np.ndarray, **options: Any) -> Predict:
         "pinball": {"objective": "quantile", "alpha": 0.9},
         "squared": {"objective": "l2"},
         "softmax": {"objective": "multiclass", "num_class": CLASSES},
-    }[work.loss] | {"max_depth": work.depth or -1, "num_leaves": work.leaves or 2**work.depth, "verbose": -1}
-    return functools.partial(lgb.train(params | options, lgb.Dataset(X, y), work.rounds).predict, raw_score=True)
+    }[work.loss] | {
+        "max_depth": work.depth or -1,
+        "num_leaves": work.leaves or 2**work.depth,
+        "verbose": -1,
+    }
+    return functools.partial(
+        lgb.train(params | options, lgb.Dataset(X, y), work.rounds).predict, raw_score=True
+    )
 
 
 def catboost(work: Workload, X: Any, y: np.ndarray) -> Predict:
     import catboost as cb
 
-    losses = {"logistic": "Logloss", "pinball": "Quantile:alpha=0.9", "squared": "RMSE", "softmax": "MultiClass"}
-    params = {"loss_function": losses[work.loss], "iterations": work.rounds, "learning_rate": 0.1, "border_count": 254}
+    losses = {
+        "logistic": "Logloss",
+        "pinball": "Quantile:alpha=0.9",
+        "squared": "RMSE",
+        "softmax": "MultiClass",
+    }
+    params = {
+        "loss_function": losses[work.loss],
+        "iterations": work.rounds,
+        "learning_rate": 0.1,
+        "border_count": 254,
+    }
     params |= {"depth": work.depth or 16, "verbose": False, "allow_writing_files": False}
     if work.leaves:
         params |= {"grow_policy": "Lossguide", "max_leaves": work.leaves}
@@ -60,7 +78,12 @@ def catboost(work: Workload, X: Any, y: np.ndarray) -> Predict:
 def scikit_learn(work: Workload, X: Any, y: np.ndarray) -> Predict:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-    shape = {"max_depth": work.depth, "max_leaf_nodes": work.leaves, "max_iter": work.rounds, "early_stopping": False}
+    shape = {
+        "max_depth": work.depth,
+        "max_leaf_nodes": work.leaves,
+        "max_iter": work.rounds,
+        "early_stopping": False,
+    }
     if work.loss in ("logistic", "softmax"):
         return HistGradientBoostingClassifier(**shape).fit(X, y).decision_function
     loss = {"loss": "quantile", "quantile": 0.9} if work.loss == "pinball" else {}

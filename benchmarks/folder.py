@@ -14,12 +14,20 @@ def parser(description: str | None, names: Iterable[str]) -> argparse.ArgumentPa
 
     def case(name: str) -> str:
         if name not in known:
-            raise argparse.ArgumentTypeError(f"there is no case {name!r}; choose from {', '.join(known)}")
+            raise argparse.ArgumentTypeError(
+                f"there is no case {name!r}; choose from {', '.join(known)}"
+            )
         return name
 
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR", help="a folder of NAME.csv.gz files")
-    parser.add_argument("names", nargs="*", type=case, default=known, metavar="CASE", help=", ".join(known))
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument(
+        "--data", type=Path, required=True, metavar="DIR", help="a folder of NAME.csv.gz files"
+    )
+    parser.add_argument(
+        "names", nargs="*", type=case, default=known, metavar="CASE", help=", ".join(known)
+    )
     return parser
 
 
@@ -27,7 +35,9 @@ def read(folder: Path, name: str) -> pd.DataFrame:
     """A table whose text columns are numeric codes, so that every library sees the same numbers."""
     path = folder / f"{name}.csv.gz"
     if not path.exists():
-        raise SystemExit(f"{path} is missing. docs/accuracy.md says where to get it and which columns it needs.")
+        raise SystemExit(
+            f"{path} is missing. docs/accuracy.md says where to get it and which columns it needs."
+        )
     table = pd.read_csv(path, keep_default_na=False, na_values=[""])
     for column in table.select_dtypes(exclude="number").columns.difference(["split"]):
         table[column] = pd.Series(pd.factorize(table[column], sort=True)[0]).replace(-1, np.nan)

@@ -16,7 +16,11 @@ from benchmarks.workloads import TEST_ROWS, WORKLOADS, Workload
 
 
 def megabytes(field: str) -> float:
-    line = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith(field))
+    line = next(
+        line
+        for line in Path("/proc/self/status").read_text().splitlines()
+        if line.startswith(field)
+    )
     return int(line.split()[1]) / 1024
 
 
@@ -45,7 +49,12 @@ def in_fresh_process(who: str, work: Workload, warm: bool = False) -> tuple[floa
 
 def main() -> None:
     print("| 20 rounds | library | seconds | peak MB beyond the input |\n" + "|---" * 4 + "|")
-    for rows, depth, warm in ((10**6, 6, True), (10**7, 6, True), (10**6, 6, False), (10**6, 12, False)):
+    for rows, depth, warm in (
+        (10**6, 6, True),
+        (10**7, 6, True),
+        (10**6, 6, False),
+        (10**6, 12, False),
+    ):
         work = dataclasses.replace(WORKLOADS["logistic"], rows=rows, depth=depth, rounds=20)
         for who in ("jaxboost", "XGBoost"):
             seconds, peak = in_fresh_process(who, work, warm and who == "jaxboost")

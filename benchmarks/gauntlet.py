@@ -20,7 +20,11 @@ import jaxboost as jb
 from benchmarks import folder
 
 ROUNDS, PATIENCE, RATE, DEPTH, LEAF_ROWS, MOST_ROWS = 300, 50, 0.1, 6, 20, 20_000
-LEAST_SCORE, LEAST_MEAN, CAP = 0.97, 0.995, 1.05  # the cap stops one large win from hiding losses elsewhere
+LEAST_SCORE, LEAST_MEAN, CAP = (
+    0.97,
+    0.995,
+    1.05,
+)  # the cap stops one large win from hiding losses elsewhere
 
 # Each table's target, then the columns that would give it away.
 COLUMNS = {
@@ -52,7 +56,9 @@ def builtin(xgboost_name: str, lightgbm_name: str, **shared: Any) -> list[dict[s
 
 
 CASES = {
-    "squared": Case("california", lambda y, f: (y - f) ** 2 / 2, *builtin("reg:squarederror", "l2")),
+    "squared": Case(
+        "california", lambda y, f: (y - f) ** 2 / 2, *builtin("reg:squarederror", "l2")
+    ),
     "absolute": Case("california", lambda y, f: abs(y - f), *builtin("reg:absoluteerror", "l1")),
     "pinball": Case(
         "diamonds",
@@ -61,7 +67,9 @@ CASES = {
         {"objective": "quantile", "alpha": 0.9},
     ),
     "pseudo_huber": Case(
-        "bike_hour", lambda y, f: jnp.sqrt(1 + (y - f) ** 2) - 1, {"objective": "reg:pseudohubererror"}
+        "bike_hour",
+        lambda y, f: jnp.sqrt(1 + (y - f) ** 2) - 1,
+        {"objective": "reg:pseudohubererror"},
     ),
     "cauchy": Case("power", lambda y, f: jnp.log1p((y - f) ** 2 / 9), outliers=50),
     "logistic": Case(
@@ -69,11 +77,20 @@ CASES = {
         lambda y, f: jnp.maximum(f, 0) - y * f + jnp.log1p(jnp.exp(-abs(f))),
         *builtin("binary:logistic", "binary"),
     ),
-    "focal": Case("adult", lambda y, f: jax.nn.sigmoid((1 - 2 * y) * f) ** 2 * jax.nn.softplus((1 - 2 * y) * f)),
-    "poisson": Case("bike_hour", lambda y, f: jnp.exp(f) - y * f, *builtin("count:poisson", "poisson")),
+    "focal": Case(
+        "adult",
+        lambda y, f: jax.nn.sigmoid((1 - 2 * y) * f) ** 2 * jax.nn.softplus((1 - 2 * y) * f),
+    ),
+    "poisson": Case(
+        "bike_hour", lambda y, f: jnp.exp(f) - y * f, *builtin("count:poisson", "poisson")
+    ),
     "gamma": Case("diamonds", lambda y, f: f + y * jnp.exp(-f), *builtin("reg:gamma", "gamma")),
-    "asymmetric": Case("bike_hour", lambda y, f: jnp.where(y > f, 5 * (y - f), 0.02 * (y - f) ** 2)),
-    "gaussian": Case("california", lambda y, f: f[1] + ((y - f[0]) * jnp.exp(-f[1])) ** 2 / 2, n_outputs=2),
+    "asymmetric": Case(
+        "bike_hour", lambda y, f: jnp.where(y > f, 5 * (y - f), 0.02 * (y - f) ** 2)
+    ),
+    "gaussian": Case(
+        "california", lambda y, f: f[1] + ((y - f[0]) * jnp.exp(-f[1])) ** 2 / 2, n_outputs=2
+    ),
     "softmax": Case(
         "satimage",
         lambda y, f: jax.nn.logsumexp(f) - f[y],
@@ -114,7 +131,9 @@ class Calculus:
         mean = np.mean(np.asarray(self._losses(part.y, self._shifted(scores, start))))
         return float(mean) if np.isfinite(mean) else np.inf
 
-    def objective(self, part: Part, start: Any, repair: Callable[[np.ndarray], np.ndarray]) -> Callable[..., Any]:
+    def objective(
+        self, part: Part, start: Any, repair: Callable[[np.ndarray], np.ndarray]
+    ) -> Callable[..., Any]:
         def derivatives(scores: np.ndarray, _: Any) -> tuple[np.ndarray, np.ndarray]:
             g, h = map(np.asarray, self._derivatives(part.y, self._shifted(scores, start)))
             return g.squeeze(), repair(h).squeeze()
@@ -133,12 +152,16 @@ class SetUp(NamedTuple):
     start: Any = 0.0
 
 
-def run_xgboost(set_up: SetUp, calculus: Calculus, train: Part, valid: Part, outputs: int) -> Callable[..., Any]:
+def run_xgboost(
+    set_up: SetUp, calculus: Calculus, train: Part, valid: Part, outputs: int
+) -> Callable[..., Any]:
     """Trains to the best round on validation, and returns X → raw scores."""
 
     class Stop(xgboost.callback.TrainingCallback):
         def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
-            losses.append(calculus.loss(valid, model.predict(watched, output_margin=True), set_up.start))
+            losses.append(
+                calculus.loss(valid, model.predict(watched, output_margin=True), set_up.start)
+            )
             return bool(epoch - np.argmin(losses) >= PATIENCE)
 
     losses: list[float] = []
@@ -146,33 +169,63 @@ def run_xgboost(set_up: SetUp, calculus: Calculus, train: Part, valid: Part, out
     data, watched = xgboost.DMatrix(train.X, labels), xgboost.DMatrix(valid.X)
     params = {"eta": RATE, "max_depth": DEPTH, "nthread": 1} | set_up.params
     booster = xgboost.train(params, data, ROUNDS, obj=set_up.custom, callbacks=[Stop()])
-    return lambda X: booster[: int(np.argmin(losses)) + 1].predict(xgboost.DMatrix(X), output_margin=True)
+    return lambda X: booster[: int(np.argmin(losses)) + 1].predict(
+        xgboost.DMatrix(X), output_margin=True
+    )
 
 
-def run_lightgbm(set_up: SetUp, calculus: Calculus, train: Part, valid: Part, outputs: int) -> Callable[..., Any]:
+def run_lightgbm(
+    set_up: SetUp, calculus: Calculus, train: Part, valid: Part, outputs: int
+) -> Callable[..., Any]:
     """Trains to the best round on validation, and returns X → raw scores."""
-    params = {"learning_rate": RATE, "max_depth": DEPTH, "num_leaves": 2**DEPTH, "min_data_in_leaf": LEAF_ROWS}
-    params |= {"objective": "none", "num_class": outputs, "num_threads": 1, "verbose": -1} | set_up.params
+    params = {
+        "learning_rate": RATE,
+        "max_depth": DEPTH,
+        "num_leaves": 2**DEPTH,
+        "min_data_in_leaf": LEAF_ROWS,
+    }
+    params |= {
+        "objective": "none",
+        "num_class": outputs,
+        "num_threads": 1,
+        "verbose": -1,
+    } | set_up.params
     booster = lightgbm.Booster(params, lightgbm.Dataset(*train, params={"verbose": -1}))
     scores, losses = 0.0, []
     for round in range(ROUNDS):
         if booster.update(fobj=set_up.custom) and round:  # true once no tree can be grown
             break
-        scores += booster.predict(valid.X, start_iteration=round, num_iteration=1, raw_score=True, num_threads=1)
+        scores += booster.predict(
+            valid.X, start_iteration=round, num_iteration=1, raw_score=True, num_threads=1
+        )
         losses.append(calculus.loss(valid, scores, set_up.start))
         if round - np.argmin(losses) >= PATIENCE:
             break
-    return lambda X: booster.predict(X, num_iteration=int(np.argmin(losses)) + 1, raw_score=True, num_threads=1)
+    return lambda X: booster.predict(
+        X, num_iteration=int(np.argmin(losses)) + 1, raw_score=True, num_threads=1
+    )
 
 
-def peers(case: Case, calculus: Calculus, train: Part, f0: Any) -> Iterator[tuple[str, Callable[..., Any], SetUp]]:
+def peers(
+    case: Case, calculus: Calculus, train: Part, f0: Any
+) -> Iterator[tuple[str, Callable[..., Any], SetUp]]:
     """Autodiff as it comes, then from the best constant with an expert's repairs to h, then built-in objectives."""
     plain = calculus.objective(train, 0.0, lambda h: h)
-    floored = calculus.objective(train, f0, lambda h: np.maximum(np.nan_to_num(abs(h), posinf=0), 1e-6))
+    floored = calculus.objective(
+        train, f0, lambda h: np.maximum(np.nan_to_num(abs(h), posinf=0), 1e-6)
+    )
     unit = calculus.objective(train, f0, np.ones_like)
     yield "XGBoost, autodiff", run_xgboost, SetUp({}, plain)
-    yield "XGBoost, abs(h)", run_xgboost, SetUp({"base_score": 0.0, "min_child_weight": 1e-3}, floored, f0)
-    yield "XGBoost, h = 1", run_xgboost, SetUp({"base_score": 0.0, "min_child_weight": LEAF_ROWS}, unit, f0)
+    yield (
+        "XGBoost, abs(h)",
+        run_xgboost,
+        SetUp({"base_score": 0.0, "min_child_weight": 1e-3}, floored, f0),
+    )
+    yield (
+        "XGBoost, h = 1",
+        run_xgboost,
+        SetUp({"base_score": 0.0, "min_child_weight": LEAF_ROWS}, unit, f0),
+    )
     yield "LightGBM, autodiff", run_lightgbm, SetUp({}, plain)
     yield "LightGBM, abs(h)", run_lightgbm, SetUp({}, floored, f0)
     yield "LightGBM, h = 1", run_lightgbm, SetUp({}, unit, f0)
@@ -184,16 +237,32 @@ def peers(case: Case, calculus: Calculus, train: Part, f0: Any) -> Iterator[tupl
 
 def score(name: str, case: Case, train: Part, valid: Part, test: Part) -> float:
     """Prints the case's row of the table, and returns jaxboost's score."""
-    options = {"n_estimators": ROUNDS, "learning_rate": RATE, "max_depth": DEPTH, "min_samples_leaf": LEAF_ROWS}
+    options = {
+        "n_estimators": ROUNDS,
+        "learning_rate": RATE,
+        "max_depth": DEPTH,
+        "min_samples_leaf": LEAF_ROWS,
+    }
     loss, calculus = jb.Loss(case.fn, n_outputs=case.n_outputs), Calculus(case)
-    model = jb.fit(loss, *train, eval_set=tuple(valid), early_stopping_rounds=PATIENCE, verbose=False, **options)
+    model = jb.fit(
+        loss,
+        *train,
+        eval_set=tuple(valid),
+        early_stopping_rounds=PATIENCE,
+        verbose=False,
+        **options,
+    )
     on_valid, on_test = {}, {}
     for label, run, set_up in peers(case, calculus, train, model.f0):
         predict = run(set_up, calculus, train, valid, case.n_outputs)
-        on_valid[label], on_test[label] = (calculus.loss(p, predict(p.X), set_up.start) for p in (valid, test))
+        on_valid[label], on_test[label] = (
+            calculus.loss(p, predict(p.X), set_up.start) for p in (valid, test)
+        )
     best = min(on_valid, key=on_valid.__getitem__)
     constant = calculus.loss(test, np.zeros((len(test.y), case.n_outputs)), model.f0)
-    losses = np.array([calculus.loss(test, model.predict(test.X, raw=True)), on_test["XGBoost, autodiff"]])
+    losses = np.array(
+        [calculus.loss(test, model.predict(test.X, raw=True)), on_test["XGBoost, autodiff"]]
+    )
     ours, plain = (constant - losses) / (constant - on_test[best])
     print(f"| {name} | {case.table} | {ours:.3f} | {best} | {plain:.3g} |", flush=True)
     return ours
@@ -203,9 +272,13 @@ def main() -> int:
     args = folder.parser(__doc__, CASES).parse_args()
     jax.config.update("jax_enable_x64", True)
     print("| loss | data | jaxboost | best peer (= 1) | XGBoost, autodiff |\n|---|---|---|---|---|")
-    scores = np.array([score(name, CASES[name], *load(args.data, CASES[name])) for name in args.names])
+    scores = np.array(
+        [score(name, CASES[name], *load(args.data, CASES[name])) for name in args.names]
+    )
     mean = np.minimum(scores, CAP).mean()
-    print(f"\nLowest {scores.min():.3f} (needs {LEAST_SCORE}); capped mean {mean:.3f} (needs {LEAST_MEAN}).")
+    print(
+        f"\nLowest {scores.min():.3f} (needs {LEAST_SCORE}); capped mean {mean:.3f} (needs {LEAST_MEAN})."
+    )
     return 0 if scores.min() >= LEAST_SCORE and mean >= LEAST_MEAN else 1
 
 

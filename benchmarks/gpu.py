@@ -71,7 +71,12 @@ def xgboost(work: Workload, X: Any, y: Any, custom: bool) -> Predict:
         "logistic": {"objective": "binary:logistic"},
         "pinball": {"objective": "reg:quantileerror", "quantile_alpha": 0.9},
         "softmax": {"objective": "multi:softprob", "num_class": CLASSES},
-    }[work.loss] | {"eta": 0.1, "max_bin": 255, "max_depth": work.depth, "device": "cuda" if on_gpu() else "cpu"}
+    }[work.loss] | {
+        "eta": 0.1,
+        "max_bin": 255,
+        "max_depth": work.depth,
+        "device": "cuda" if on_gpu() else "cpu",
+    }
     objective = functools.partial(derivatives, work.loss, y) if custom else None
     booster = xgb.train(params, xgb.QuantileDMatrix(X, y, max_bin=255), work.rounds, obj=objective)
     if on_gpu():
@@ -83,7 +88,9 @@ def contestant(who: str, work: Workload, X: np.ndarray, y: np.ndarray) -> Callab
     """A fit of any number of rounds, with its data already on the device."""
     if who in (NATIVE, PURE):
         data = jax.block_until_ready(jax.device_put((X, y)))
-        fit = functools.partial(jaxboost, backend="native" if who == NATIVE else "jax", dtype="float32")
+        fit = functools.partial(
+            jaxboost, backend="native" if who == NATIVE else "jax", dtype="float32"
+        )
     else:
         data = cupy().asarray(X), cupy().asarray(y, np.float32)
         fit = functools.partial(xgboost, custom=who == CUSTOM)
@@ -93,7 +100,9 @@ def contestant(who: str, work: Workload, X: np.ndarray, y: np.ndarray) -> Callab
 def first_fit(who: str, work: Workload) -> tuple[float, float]:
     """Cold seconds, and peak device bytes beyond the input: JAX's own count, or for XGBoost a poll of the device."""
     jax.config.update("jax_enable_compilation_cache", False)
-    fit = functools.partial(contestant(who, work, *(part[:-TEST_ROWS] for part in work.data())), work.rounds)
+    fit = functools.partial(
+        contestant(who, work, *(part[:-TEST_ROWS] for part in work.data())), work.rounds
+    )
     if not on_gpu():
         return timed(fit)[0], np.nan
     if who == NATIVE:
@@ -120,25 +129,42 @@ def bandwidth(size: int) -> float:
 def least_bytes(work: Workload) -> float:
     """What a round of balanced trees must read and write, with one-byte bins and float32 scores."""
     derivatives_and_scores = 16 + 8  # y and f in, g and h out; f in and out
-    histograms = (1 + (work.depth - 1) / 2) * (work.features + 8)  # every row at the root, then the smaller children
+    histograms = (1 + (work.depth - 1) / 2) * (
+        work.features + 8
+    )  # every row at the root, then the smaller children
     routing = work.depth * (1 + 8)  # a bin in, a row's index in and out
-    return work.rows * (CLASSES if work.loss == "softmax" else 1) * (derivatives_and_scores + histograms + routing)
+    return (
+        work.rows
+        * (CLASSES if work.loss == "softmax" else 1)
+        * (derivatives_and_scores + histograms + routing)
+    )
 
 
 def race(name: str, work: Workload, target: float, repeats: int, bytes_per_second: float) -> None:
     X, y = work.data()
-    fits = {who: contestant(who, work, X[:-TEST_ROWS], y[:-TEST_ROWS]) for who in (NATIVE, BUILT_IN, CUSTOM, PURE)}
-    one_round = {
-        who: median_time(functools.partial(fit, 1), 1 if who == PURE else repeats) for who, fit in fits.items()
+    fits = {
+        who: contestant(who, work, X[:-TEST_ROWS], y[:-TEST_ROWS])
+        for who in (NATIVE, BUILT_IN, CUSTOM, PURE)
     }
-    pure_round = (timed(functools.partial(fits.pop(PURE), PURE_ROUNDS))[0] - one_round[PURE]) / (PURE_ROUNDS - 1)
-    runs = [{who: timed(functools.partial(fit, work.rounds)) for who, fit in fits.items()} for _ in range(repeats)]
+    one_round = {
+        who: median_time(functools.partial(fit, 1), 1 if who == PURE else repeats)
+        for who, fit in fits.items()
+    }
+    pure_round = (timed(functools.partial(fits.pop(PURE), PURE_ROUNDS))[0] - one_round[PURE]) / (
+        PURE_ROUNDS - 1
+    )
+    runs = [
+        {who: timed(functools.partial(fit, work.rounds)) for who, fit in fits.items()}
+        for _ in range(repeats)
+    ]
     seconds = {who: np.median([run[who][0] for run in runs]) for who in fits}
     loss = {who: work.mean_loss(y[-TEST_ROWS:], runs[0][who][1](X[-TEST_ROWS:])) for who in fits}
     floor = least_bytes(work) / bytes_per_second
 
     print(f"\n{name}: {work}. A round's bandwidth floor is {floor * 1e3:.3f} ms.\n")
-    print("| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s | peak MB |")
+    print(
+        "| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s | peak MB |"
+    )
     print("|---" * 8 + "|")
     for who in fits:
         each = (seconds[who] - one_round[who]) / (work.rounds - 1)
@@ -148,7 +174,9 @@ def race(name: str, work: Workload, target: float, repeats: int, bytes_per_secon
             f"| {who} | {seconds[who]:.3f} | {seconds[BUILT_IN] / seconds[who]:.2f} | {loss[who]:.5g} "
             f"| {each * 1e3:.2f} | {each / floor:.1f} | {cold:.2f} | {peak / 1e6:.0f} |"
         )
-    print(f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} | {pure_round / floor:.1f} | | |")
+    print(
+        f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} | {pure_round / floor:.1f} | | |"
+    )
     met = seconds[BUILT_IN] >= target * seconds[NATIVE] and loss[NATIVE] <= 1.01 * loss[BUILT_IN]
     verdict = "not judged without a GPU" if not on_gpu() else "met" if met else "missed"
     print(f"\nThe target, {target}× with a test loss at most 1% higher, is {verdict}.", flush=True)
@@ -162,9 +190,13 @@ def main() -> None:
     arguments = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX shares the device with XGBoost
     if not on_gpu() and not arguments.dry_run:
-        parser.error("JAX has no GPU. Install the `cuda` extra on a machine that has one, or pass --dry-run.")
+        parser.error(
+            "JAX has no GPU. Install the `cuda` extra on a machine that has one, or pass --dry-run."
+        )
     speed = bandwidth(2**20 if arguments.dry_run else 2**28)
-    print(f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; JAX {jax.__version__}; XGBoost {xgb.__version__}")
+    print(
+        f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; JAX {jax.__version__}; XGBoost {xgb.__version__}"
+    )
     for name in arguments.workloads:
         work, target = WORKLOADS[name]
         if arguments.dry_run:

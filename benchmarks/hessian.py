@@ -24,15 +24,23 @@ VARIANTS: dict[str, dict[str, Any]] = {
 MOST_ROUNDS, PATIENCE = 1000, 20
 
 
-def load(table: pd.DataFrame, target: str, rows: int | None) -> tuple[jb.Loss, jb.Dataset, jb.Dataset]:
+def load(
+    table: pd.DataFrame, target: str, rows: int | None
+) -> tuple[jb.Loss, jb.Dataset, jb.Dataset]:
     """The loss, and the published training and test rows."""
     X, (classes, y) = folder.features(table, target), np.unique(table[target], return_inverse=True)
     train, test = np.flatnonzero(table.split == "train"), np.flatnonzero(table.split != "train")
     train = np.random.default_rng(0).permutation(train)[:rows]
-    return jb.losses.softmax(len(classes)), jb.Dataset(X[train], y[train]), jb.Dataset(X[test], y[test])
+    return (
+        jb.losses.softmax(len(classes)),
+        jb.Dataset(X[train], y[train]),
+        jb.Dataset(X[test], y[test]),
+    )
 
 
-def held_out_losses(loss: jb.Loss, train: jb.Dataset, test: jb.Dataset, seconds: float, **options: Any) -> np.ndarray:
+def held_out_losses(
+    loss: jb.Loss, train: jb.Dataset, test: jb.Dataset, seconds: float, **options: Any
+) -> np.ndarray:
     """After each round. The clock starts after the first, so that compiling is free."""
     times = []
 
@@ -40,8 +48,14 @@ def held_out_losses(loss: jb.Loss, train: jb.Dataset, test: jb.Dataset, seconds:
         times.append(time.perf_counter())
         return times[-1] - times[0] > seconds
 
-    stops = {"n_estimators": MOST_ROUNDS, "early_stopping_rounds": PATIENCE, "callbacks": [out_of_time]}
-    return jb.fit(loss, train, eval_set=test, verbose=False, **stops, **options).history["valid_loss"]
+    stops = {
+        "n_estimators": MOST_ROUNDS,
+        "early_stopping_rounds": PATIENCE,
+        "callbacks": [out_of_time],
+    }
+    return jb.fit(loss, train, eval_set=test, verbose=False, **stops, **options).history[
+        "valid_loss"
+    ]
 
 
 def seconds_for(rounds: int, loss: jb.Loss, train: jb.Dataset, **options: Any) -> float:
@@ -54,19 +68,35 @@ def seconds_for(rounds: int, loss: jb.Loss, train: jb.Dataset, **options: Any) -
 def main() -> None:
     parser = folder.parser(__doc__, TARGETS)
     parser.add_argument("--rows", type=int, help="train on this many rows, for a quick check")
-    parser.add_argument("--seconds", type=float, default=15, help="the time that a variant has to reach its best loss")
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=15,
+        help="the time that a variant has to reach its best loss",
+    )
     args = parser.parse_args()
-    print("| data | Hessian | target | rounds | seconds | best test loss (of rounds run) |\n" + "|---" * 6 + "|")
+    print(
+        "| data | Hessian | target | rounds | seconds | best test loss (of rounds run) |\n"
+        + "|---" * 6
+        + "|"
+    )
     for case in args.names:
         loss, train, test = load(folder.read(args.data, case), TARGETS[case], args.rows)
         curves = {
-            name: held_out_losses(loss, train, test, args.seconds, **options) for name, options in VARIANTS.items()
+            name: held_out_losses(loss, train, test, args.seconds, **options)
+            for name, options in VARIANTS.items()
         }
         target = max(curve.min() for curve in curves.values())
         for name, curve in curves.items():
             rounds = int(np.argmax(curve <= target)) + 1
-            seconds, best = seconds_for(rounds, loss, train, **VARIANTS[name]), f"{curve.min():.3f} ({len(curve)})"
-            print(f"| {case} | {name} | {target:.3f} | {rounds} | {seconds:.2f} | {best} |", flush=True)
+            seconds, best = (
+                seconds_for(rounds, loss, train, **VARIANTS[name]),
+                f"{curve.min():.3f} ({len(curve)})",
+            )
+            print(
+                f"| {case} | {name} | {target:.3f} | {rounds} | {seconds:.2f} | {best} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -22,7 +22,9 @@ from benchmarks.workloads import TEST_ROWS, WORKLOADS
 ROUNDS, HEARTBEAT = 30, 10
 
 
-def _process(index: int, count: int, cores: list[int], rows: int, port: int, pipe: Connection) -> None:
+def _process(
+    index: int, count: int, cores: list[int], rows: int, port: int, pipe: Connection
+) -> None:
     os.sched_setaffinity(0, cores)
     mesh, address = None, f"127.0.0.1:{port}"
     if count > 1:
@@ -38,7 +40,9 @@ def _process(index: int, count: int, cores: list[int], rows: int, port: int, pip
     began = time.perf_counter()
     predict = jaxboost(work, X, y, mesh=mesh)
     seconds, peak = time.perf_counter() - began, megabytes("VmHWM") - held
-    pipe.send((seconds, (X.nbytes + y.nbytes) / 2**20, peak, work.mean_loss(test[1], predict(test[0]))))
+    pipe.send(
+        (seconds, (X.nbytes + y.nbytes) / 2**20, peak, work.mean_loss(test[1], predict(test[0])))
+    )
     if count > 1:  # now a fit that the last process does not survive
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
         if index == count - 1:
@@ -67,13 +71,20 @@ def _job(label: str, cores: list[list[int]], rows: int) -> None:
     if len(cores) > 1:
         died, raised = time.time(), pipes[0][0].recv()
         processes[0].join()
-        print(f"\nAfter one died, the other's fit raised in {max(0, raised - died):.2f} s;", end=" ")
+        print(
+            f"\nAfter one died, the other's fit raised in {max(0, raised - died):.2f} s;", end=" "
+        )
         print(f"it ended in {time.time() - died:.1f} s, with status {processes[0].exitcode}.")
 
 
 def main() -> None:
-    rows, (one, two, *_) = int(sys.argv[1]) if sys.argv[1:] else 4_000_000, sorted(os.sched_getaffinity(0))
-    print(f"| {rows:,} rows, {ROUNDS} rounds | warm seconds | input MB | peak MB beyond the input | test loss |")
+    rows, (one, two, *_) = (
+        int(sys.argv[1]) if sys.argv[1:] else 4_000_000,
+        sorted(os.sched_getaffinity(0)),
+    )
+    print(
+        f"| {rows:,} rows, {ROUNDS} rounds | warm seconds | input MB | peak MB beyond the input | test loss |"
+    )
     print("|---" * 5 + "|")
     _job("one process on one core", [[one]], rows)
     _job("one process on two cores", [[one, two]], rows)

@@ -36,7 +36,9 @@ def race(name: str, work: Workload, repeats: int) -> None:
     train = X[:-TEST_ROWS], y[:-TEST_ROWS]
     fits = {"jaxboost": functools.partial(jaxboost, work, *train)}
     if name == "logistic":
-        fits["jaxboost, integer labels"] = functools.partial(jaxboost, work, train[0], train[1].astype(int))
+        fits["jaxboost, integer labels"] = functools.partial(
+            jaxboost, work, train[0], train[1].astype(int)
+        )
         fits['jaxboost, backend="jax"'] = functools.partial(jaxboost, work, *train, backend="jax")
     for fit in fits.values():  # compile
         fit.func(Workload(**vars(work) | {"rounds": 1}), *fit.args[1:], **fit.keywords)
@@ -55,21 +57,33 @@ def race(name: str, work: Workload, repeats: int) -> None:
                 seconds[who].append(took)
     fastest = min(np.median(seconds[peer]) for peer in PEERS)
 
-    print(f"\n{name}: {work}\n| | seconds | runs | speed against the fastest peer | test loss |\n" + "|---" * 5 + "|")
+    print(
+        f"\n{name}: {work}\n| | seconds | runs | speed against the fastest peer | test loss |\n"
+        + "|---" * 5
+        + "|"
+    )
     for who, took in seconds.items():
         loss = work.mean_loss(y[-TEST_ROWS:], predictors[who](X[-TEST_ROWS:]))
-        print(f"| {who} | {np.median(took):.2f} | {len(took)} | {fastest / np.median(took):.2f} | {loss:.5g} |")
+        print(
+            f"| {who} | {np.median(took):.2f} | {len(took)} | {fastest / np.median(took):.2f} | {loss:.5g} |"
+        )
     if name in ("logistic", "small"):
         cold = in_fresh_process("jaxboost", work)[0]
         print(f"| jaxboost, cold | {cold:.2f} | 1 | {fastest / cold:.2f} | |")
     if name == "logistic":
-        race_predictions(train[0], {who: predictors[who] for who in ("jaxboost", "XGBoost", "LightGBM", "CatBoost")})
+        race_predictions(
+            train[0],
+            {who: predictors[who] for who in ("jaxboost", "XGBoost", "LightGBM", "CatBoost")},
+        )
 
 
 def race_predictions(X: np.ndarray, predictors: dict[str, Predict]) -> None:
     print(f"\n| predict | {len(X):,} rows, seconds | one row, µs |\n|---|---|---|")
     for who, predict in predictors.items():
-        many, one = median_time(functools.partial(predict, X), 3), median_time(functools.partial(predict, X[:1]), 200)
+        many, one = (
+            median_time(functools.partial(predict, X), 3),
+            median_time(functools.partial(predict, X[:1]), 200),
+        )
         print(f"| {who} | {many:.3f} | {one * 1e6:.0f} |")
 
 
@@ -78,8 +92,13 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    versions = {name: importlib.metadata.version(name) for name in ("jax", "lightgbm", "catboost", "scikit-learn")}
-    print(f"{os.cpu_count()} cores; {versions}; xgboost {importlib.import_module('xgboost').__version__}")
+    versions = {
+        name: importlib.metadata.version(name)
+        for name in ("jax", "lightgbm", "catboost", "scikit-learn")
+    }
+    print(
+        f"{os.cpu_count()} cores; {versions}; xgboost {importlib.import_module('xgboost').__version__}"
+    )
     for name in arguments.workloads:
         race(name, WORKLOADS[name], arguments.repeats)
 

@@ -15,7 +15,9 @@ def focal(y: Array, f: Array) -> Array:
 
 if __name__ == "__main__":
     X, digit = load_digits(return_X_y=True)
-    print(f"Odd or even? Focal loss on {len(X):,} handwritten digits, with every method at one rate.\n")
+    print(
+        f"Odd or even? Focal loss on {len(X):,} handwritten digits, with every method at one rate.\n"
+    )
     methods = ["gradient", "hybrid", "newton", "treeboost", "auto"]
     result = jb.compare(focal, X, digit % 2, methods=methods, learning_rate=0.3, max_depth=3)
     print(result)

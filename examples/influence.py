@@ -22,7 +22,9 @@ def logistic(y: Any, f: Any) -> jax.Array:
     return jnp.logaddexp(0, f) - y * f
 
 
-def influence(model: jb.Model, X: np.ndarray, y: np.ndarray, X_valid: np.ndarray, y_valid: np.ndarray) -> np.ndarray:
+def influence(
+    model: jb.Model, X: np.ndarray, y: np.ndarray, X_valid: np.ndarray, y_valid: np.ndarray
+) -> np.ndarray:
     """For each training row, d(validation loss) / d(its weight)."""
 
     def valid_loss(weight: jax.Array) -> jax.Array:
@@ -34,7 +36,9 @@ def influence(model: jb.Model, X: np.ndarray, y: np.ndarray, X_valid: np.ndarray
 
 def main(seed: int = 0) -> float:
     """Flips a tenth of the training labels, and returns the AUC with which influence finds them."""
-    X, X_valid, y, y_valid = train_test_split(*load_breast_cancer(return_X_y=True), test_size=0.3, random_state=seed)
+    X, X_valid, y, y_valid = train_test_split(
+        *load_breast_cancer(return_X_y=True), test_size=0.3, random_state=seed
+    )
     flipped = np.random.default_rng(seed).permutation(len(y)) < len(y) // 10
     y = np.where(flipped, 1 - y, y)
 
@@ -42,7 +46,9 @@ def main(seed: int = 0) -> float:
     harm = influence(model, X, y, X_valid, y_valid)
 
     auc, found = roc_auc_score(flipped, harm), flipped[np.argsort(-harm)[: flipped.sum()]].sum()
-    print(f"{flipped.sum()} of {len(y)} labels flipped; {found} are among the {flipped.sum()} most harmful rows")
+    print(
+        f"{flipped.sum()} of {len(y)} labels flipped; {found} are among the {flipped.sum()} most harmful rows"
+    )
     print(f"AUC {auc:.3f}")
     return auc
 

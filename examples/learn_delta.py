@@ -55,14 +55,19 @@ def descend(model: jb.Model, delta: float, train: Rows, valid: Rows, steps: int 
 
 def main() -> list[tuple[float, float]]:
     """Returns δ and the test error, before and after."""
-    train, valid, test = (make_friedman1(n, noise=1, random_state=seed) for seed, n in enumerate([800, 400, 2000]))
+    train, valid, test = (
+        make_friedman1(n, noise=1, random_state=seed) for seed, n in enumerate([800, 400, 2000])
+    )
     train[1][::10] += np.random.default_rng(0).normal(30, 30, size=80)
 
     start = 100.0
     first = fit(start, train)
     learnt = descend(first, start, train, valid)
 
-    results = [(start, float(squared_error(first, test))), (learnt, float(squared_error(fit(learnt, train), test)))]
+    results = [
+        (start, float(squared_error(first, test))),
+        (learnt, float(squared_error(fit(learnt, train), test))),
+    ]
     for delta, error in results:
         print(f"δ = {delta:6.2f}   test squared error {error:.2f}")
     return results

@@ -14,13 +14,38 @@ from experiments.studies import STUDIES
 
 
 def parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("python -m experiments", description="Reproduce a boosting study.")
-    parser.add_argument("name", nargs="?", choices=STUDIES, metavar="NAME", help="a study; leave it out to list them")
-    parser.add_argument("--full", action="store_true", help="the paper's protocol, which can take hours")
-    parser.add_argument("--set", action="append", default=[], metavar="FIELD=VALUE", help="change the size: repeats=20")
-    parser.add_argument("--data", type=Path, metavar="DIR", help="read the data files from here, and download nothing")
-    parser.add_argument("--out", type=Path, default=Path("results"), metavar="DIR", help="default: results")
-    parser.add_argument("--fresh", action="store_true", help="measure again what earlier runs have stored")
+    parser = argparse.ArgumentParser(
+        "python -m experiments", description="Reproduce a boosting study."
+    )
+    parser.add_argument(
+        "name",
+        nargs="?",
+        choices=STUDIES,
+        metavar="NAME",
+        help="a study; leave it out to list them",
+    )
+    parser.add_argument(
+        "--full", action="store_true", help="the paper's protocol, which can take hours"
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="change the size: repeats=20",
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        metavar="DIR",
+        help="read the data files from here, and download nothing",
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("results"), metavar="DIR", help="default: results"
+    )
+    parser.add_argument(
+        "--fresh", action="store_true", help="measure again what earlier runs have stored"
+    )
     return parser
 
 
@@ -33,7 +58,9 @@ def resized(size: Any, changes: Sequence[str]) -> Any:
                 raise ValueError
             size = size._replace(**{field: value})
         except (AttributeError, SyntaxError, ValueError):
-            sys.exit(f"Cannot --set {change}. Give a field and a Python value like its own in {size}.")
+            sys.exit(
+                f"Cannot --set {change}. Give a field and a Python value like its own in {size}."
+            )
     return size
 
 

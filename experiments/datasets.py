@@ -63,7 +63,9 @@ class Library:
 
 def _classes(name: str, table: np.ndarray) -> Data:
     """Drops incomplete rows, codes the classes 0…K−1, and makes categories one-hot."""
-    table = table[(table != "?").all(axis=1), 1 if name == "cancer" else 0 :]  # cancer begins with an id
+    table = table[
+        (table != "?").all(axis=1), 1 if name == "cancer" else 0 :
+    ]  # cancer begins with an id
     target = 0 if name == "letter" else -1
     X, y = np.delete(table, target, axis=1), np.unique(table[:, target], return_inverse=True)[1]
     if name == "car":
@@ -73,6 +75,11 @@ def _classes(name: str, table: np.ndarray) -> Data:
 
 def _california(table: np.ndarray) -> Data:
     """Rooms, bedrooms and people per household, and the value in units of $100,000."""
-    totals = [table[name] / table["households"] for name in ("totalRooms", "totalBedrooms", "population")]
-    others = [table[name] for name in ("medianIncome", "housingMedianAge", "population", "latitude", "longitude")]
+    totals = [
+        table[name] / table["households"] for name in ("totalRooms", "totalBedrooms", "population")
+    ]
+    others = [
+        table[name]
+        for name in ("medianIncome", "housingMedianAge", "population", "latitude", "longitude")
+    ]
     return Data(np.column_stack(others + totals), table["medianHouseValue"] / 1e5)

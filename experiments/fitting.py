@@ -46,6 +46,8 @@ def best_round(model: jb.Model) -> int:
 
 def tune_and_test(loss: Any, X: np.ndarray, y: Any, split: Any, /, **options: Any) -> Record:
     """One method on one split: its test score, and what validation chose."""
-    result = jb.compare(loss, X, y, methods=[options.pop("method")], splits=[split], verbose=False, **options)
+    result = jb.compare(
+        loss, X, y, methods=[options.pop("method")], splits=[split], verbose=False, **options
+    )
     ((trial,),) = result.trials.values()
     return {"score": trial.score, **trial.chosen, "fits_stopped": len(trial.failures)}

@@ -34,7 +34,9 @@ def target_values(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         n = min(X.shape[1], int(1.5 + rng.exponential(2)))
         z = X[:, rng.choice(X.shape[1], n, replace=False)] - rng.normal(size=n)
         rotation = ortho_group.rvs(n, random_state=rng) if n > 1 else np.ones((1, 1))
-        total += rng.uniform(-1, 1) * np.exp(-((z @ rotation * rng.uniform(0.1, 2, n)) ** 2).sum(axis=1) / 2)
+        total += rng.uniform(-1, 1) * np.exp(
+            -((z @ rotation * rng.uniform(0.1, 2, n)) ** 2).sum(axis=1) / 2
+        )
     return total
 
 

@@ -24,7 +24,11 @@ class Lab:
         key = json.dumps([function.__name__, settings], sort_keys=True)
         path = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
         if self._fresh or not path.exists():
-            print(function.__name__, *(f"{name}={value}" for name, value in settings.items()), file=sys.stderr)
+            print(
+                function.__name__,
+                *(f"{name}={value}" for name, value in settings.items()),
+                file=sys.stderr,
+            )
             record = {"part": function.__name__} | settings | function(*context, **settings)
             self._folder.mkdir(parents=True, exist_ok=True)
             unfinished = path.with_suffix(".tmp")

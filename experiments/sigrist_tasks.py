@@ -26,7 +26,9 @@ def gamma(y: Array, f: Array) -> Array:
 
 def tobit(y: dict[str, Array], f: Array) -> Array:
     """`side` is −1 at the lower limit, +1 at the upper, and 0 between them."""
-    return jnp.where(y["side"] == 0, (y["value"] - f) ** 2 / 2, -log_ndtr(y["side"] * (f - y["value"])))
+    return jnp.where(
+        y["side"] == 0, (y["value"] - f) ** 2 / 2, -log_ndtr(y["side"] * (f - y["value"]))
+    )
 
 
 def mean_scale(y: Array, f: Array) -> Array:
@@ -82,11 +84,18 @@ def task(library: Library, name: str, repeat: int, rows: int) -> Task:
 def _classes(name: str, n: int, rng: RandomState) -> Data:
     if name.endswith("clasif"):
         classes = 2 if name == "bin_clasif" else 5
-        return Data(*make_classification(n, 10, n_informative=10, n_redundant=0, n_classes=classes, random_state=rng))
+        return Data(
+            *make_classification(
+                n, 10, n_informative=10, n_redundant=0, n_classes=classes, random_state=rng
+            )
+        )
     X = rng.normal(size=(n, 10))
     if name == "multi_fht":
         return Data(X, np.digitize((X**2).sum(axis=1), [6.2, 8.3, 10.5, 13.4]))
-    return Data(X, rng.binomial(1, expit(10 * X[:, :6].sum(axis=1) * (1 + X[:, :6] @ [-1, 1, -1, 1, -1, 1]))))
+    return Data(
+        X,
+        rng.binomial(1, expit(10 * X[:, :6].sum(axis=1) * (1 + X[:, :6] @ [-1, 1, -1, 1, -1, 1]))),
+    )
 
 
 def _regression(family: str, signal: str, n: int, rng: RandomState) -> tuple[np.ndarray, Any]:
@@ -99,7 +108,9 @@ def _regression(family: str, signal: str, n: int, rng: RandomState) -> tuple[np.
         more, sd = SIGNALS[signal](n, rng)
         return np.hstack([X, more]), rng.normal(f, sd)
     y, population = rng.normal(f), RandomState(1)
-    low, high = np.percentile(population.normal(SIGNALS[signal](300_000, population).y), [33.33, 66.66])
+    low, high = np.percentile(
+        population.normal(SIGNALS[signal](300_000, population).y), [33.33, 66.66]
+    )
     return X, {"value": y.clip(low, high), "side": 1.0 * (y >= high) - (y <= low)}
 
 
@@ -117,11 +128,18 @@ def protocol(
     loss, X, y, split = task(library, dataset, repeat, rows)
     if dataset.startswith("meanscale") and method != "newton":
         leaf_limits = [limit for limit in leaf_limits if limit >= 25]
-    grid = {"learning_rate": rates, "min_equivalent_samples" if method == "newton" else "min_samples_leaf": leaf_limits}
+    grid = {
+        "learning_rate": rates,
+        "min_equivalent_samples" if method == "newton" else "min_samples_leaf": leaf_limits,
+    }
     options: Record = {"max_depth": 5, "max_bins": EXACT, "reg_lambda": 0, "min_samples_leaf": 1}
     if loss.n_outputs > 1:
         options["multi_strategy"] = "sequential"
-    if loss.link == "softmax":  # the author's code starts from the class shares, not from their logarithms
+    if (
+        loss.link == "softmax"
+    ):  # the author's code starts from the class shares, not from their logarithms
         options["init"] = np.bincount(y[split[0]]) / len(split[0])
     metric = None if dataset in REGRESSIONS else error_rate
-    return tune_and_test(loss, X, y, split, method=method, grid=grid, metric=metric, n_estimators=rounds, **options)
+    return tune_and_test(
+        loss, X, y, split, method=method, grid=grid, metric=metric, n_estimators=rounds, **options
+    )

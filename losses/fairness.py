@@ -28,7 +28,10 @@ def gap(p: Array, group: Array) -> Array:
 def simulate(rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """The label depends on two features, and the first is a proxy for the group."""
     X = rng.uniform(-1, 1, (4000, 3))
-    return X, {"label": rng.logistic(1.5 * X[:, 0] + 3 * X[:, 1]) > 0, "group": rng.normal(X[:, 0], 0.3) > 0}
+    return X, {
+        "label": rng.logistic(1.5 * X[:, 0] + 3 * X[:, 1]) > 0,
+        "group": rng.normal(X[:, 0], 0.3) > 0,
+    }
 
 
 def demonstrate() -> dict[str, float]:

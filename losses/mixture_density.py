@@ -16,15 +16,21 @@ import jaxboost as jb
 def mixture(n_components: int) -> jb.Loss:
     def loss(y: Array, f: Array) -> Array:
         logits, means, log_scales = f.reshape(3, n_components)
-        return -jax.nn.logsumexp(jax.nn.log_softmax(logits) + norm.logpdf(y, means, jnp.exp(log_scales)))
+        return -jax.nn.logsumexp(
+            jax.nn.log_softmax(logits) + norm.logpdf(y, means, jnp.exp(log_scales))
+        )
 
-    return jb.Loss(loss, n_outputs=3 * n_components, link=(None,) * 2 * n_components + ("exp",) * n_components)
+    return jb.Loss(
+        loss, n_outputs=3 * n_components, link=(None,) * 2 * n_components + ("exp",) * n_components
+    )
 
 
 def spread_start(y: np.ndarray, n_components: int) -> np.ndarray:
     """An `init` with the components apart. Equal ones get equal gradients, and would stay equal."""
     means = np.quantile(y, (np.arange(n_components) + 0.5) / n_components)
-    return np.concatenate([np.zeros(n_components), means, np.full(n_components, np.log(y.std() / n_components))])
+    return np.concatenate(
+        [np.zeros(n_components), means, np.full(n_components, np.log(y.std() / n_components))]
+    )
 
 
 def demonstrate() -> dict[str, float]:

@@ -20,7 +20,11 @@ def simulate(rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray
     X = rng.uniform(-1, 1, (4000, 3))
     X[:, 2] = staple = X[:, 2] > 0
     demand = rng.gamma(8, 10 + 4 * X[:, 0])
-    return X, {"demand": demand, "shortage": np.where(staple, 4.0, 1.0), "waste": np.where(staple, 1.0, 4.0)}
+    return X, {
+        "demand": demand,
+        "shortage": np.where(staple, 4.0, 1.0),
+        "waste": np.where(staple, 1.0, 4.0),
+    }
 
 
 def demonstrate() -> dict[str, float]:

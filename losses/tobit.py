@@ -15,7 +15,9 @@ import jaxboost as jb
 def tobit() -> jb.Loss:
     def loss(y: dict[str, Array], f: Array, params: dict[str, Array]) -> Array:
         z = (y["value"] - f) * jnp.exp(-params["log_scale"])
-        return jnp.where(y["side"] == 0, params["log_scale"] - norm.logpdf(z), -norm.logcdf(-y["side"] * z))
+        return jnp.where(
+            y["side"] == 0, params["log_scale"] - norm.logpdf(z), -norm.logcdf(-y["side"] * z)
+        )
 
     return jb.Loss(loss, params={"log_scale": 0.0})
 

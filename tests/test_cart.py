@@ -55,13 +55,20 @@ def test_classification_gives_scikit_learns_tree(shape):
 
 
 def test_several_outputs_share_a_tree():
-    y, shape = np.column_stack([Y, X[:, 1] ** 2, X[:, 0]]), {"min_impurity_decrease": 0.02, "min_samples_leaf": 5}
+    y, shape = (
+        np.column_stack([Y, X[:, 1] ** 2, X[:, 0]]),
+        {"min_impurity_decrease": 0.02, "min_samples_leaf": 5},
+    )
     expected = DecisionTreeRegressor(random_state=0, **shape).fit(X, y).predict(X_NEW)
-    np.testing.assert_allclose(jb.fit_cart(X, y, task="regression", **shape).predict(X_NEW), expected, rtol=1e-9)
+    np.testing.assert_allclose(
+        jb.fit_cart(X, y, task="regression", **shape).predict(X_NEW), expected, rtol=1e-9
+    )
 
 
 def test_best_first_growth_with_missing_values_gives_scikit_learns_tree():
-    holed, new = (np.where(np.random.default_rng(3).random(x.shape) < 0.15, np.nan, x) for x in (X, X_NEW))
+    holed, new = (
+        np.where(np.random.default_rng(3).random(x.shape) < 0.15, np.nan, x) for x in (X, X_NEW)
+    )
     model = jb.fit_cart(holed, Y, task="regression", max_leaves=8, min_samples_leaf=8)
     peer = DecisionTreeRegressor(max_leaf_nodes=8, min_samples_leaf=8, random_state=0).fit(holed, Y)
     np.testing.assert_allclose(model.predict(new), peer.predict(new), rtol=1e-9)
@@ -70,30 +77,44 @@ def test_best_first_growth_with_missing_values_gives_scikit_learns_tree():
 def test_missing_values_that_training_never_met_go_as_in_scikit_learn():
     new = np.where(np.random.default_rng(3).random(X.shape) < 0.3, np.nan, X_NEW)
     expected = DecisionTreeRegressor(min_samples_leaf=10, random_state=0).fit(X, Y).predict(new)
-    np.testing.assert_allclose(jb.fit_cart(X, Y, task="regression", min_samples_leaf=10).predict(new), expected)
+    np.testing.assert_allclose(
+        jb.fit_cart(X, Y, task="regression", min_samples_leaf=10).predict(new), expected
+    )
 
 
 def test_by_default_the_tree_grows_until_its_leaves_are_pure():
-    np.testing.assert_allclose(jb.fit_cart(X, Y + 1e6, task="regression").predict(X) - 1e6, Y, atol=1e-9)
+    np.testing.assert_allclose(
+        jb.fit_cart(X, Y + 1e6, task="regression").predict(X) - 1e6, Y, atol=1e-9
+    )
     x = X[:, [0, 0, 0]]  # with one feature, tied cuts lead to the same leaves
     model = jb.fit_cart(x, labels(Y), task="classification", sample_weight=WEIGHT)
     peer = DecisionTreeClassifier().fit(x, labels(Y), WEIGHT)
     # With weights, rounding makes scikit-learn split some pure nodes too.
     assert n_leaves(model) - 1 == np.sum(np.count_nonzero(peer.tree_.value[:, 0], axis=1) > 1)
-    np.testing.assert_allclose(model.predict(X_NEW[:, [0, 0, 0]]), peer.predict_proba(X_NEW[:, [0, 0, 0]]))
+    np.testing.assert_allclose(
+        model.predict(X_NEW[:, [0, 0, 0]]), peer.predict_proba(X_NEW[:, [0, 0, 0]])
+    )
 
 
 def test_bins_are_exact_beyond_255_values():
     x, y = sample(4, 700)
     expected = DecisionTreeRegressor(min_samples_leaf=15, random_state=0).fit(x, y).predict(X_NEW)
-    np.testing.assert_allclose(jb.fit_cart(x, y, task="regression", min_samples_leaf=15).predict(X_NEW), expected)
+    np.testing.assert_allclose(
+        jb.fit_cart(x, y, task="regression", min_samples_leaf=15).predict(X_NEW), expected
+    )
 
 
 def test_a_categorical_split_is_the_best_subset():
     code = np.repeat(np.arange(5), [2, 60, 70, 65, 3])
     y = np.array([9, 2, 0, 1, -3.0])[code]
-    subsets = (np.isin(code, levels) for size in (1, 2) for levels in itertools.combinations(range(5), size))
-    left = min(subsets, key=lambda left: left.sum() * y[left].var() + (~left).sum() * y[~left].var())
+    subsets = (
+        np.isin(code, levels)
+        for size in (1, 2)
+        for levels in itertools.combinations(range(5), size)
+    )
+    left = min(
+        subsets, key=lambda left: left.sum() * y[left].var() + (~left).sum() * y[~left].var()
+    )
     frame = pd.DataFrame({"level": np.array(list("abcde"))[code], "x": 0.0})
     predictions = jb.fit_cart(frame, y, task="regression", max_depth=1).predict(frame)
     np.testing.assert_allclose(predictions, np.where(left, y[left].mean(), y[~left].mean()))
@@ -102,7 +123,10 @@ def test_a_categorical_split_is_the_best_subset():
 def test_feature_sampling_never_drops_a_kept_feature():
     def roots(**options):
         options |= {"task": "regression", "max_depth": 1, "colsample_bynode": 0.34}
-        return {jb.fit_cart(X, X[:, 2], random_state=seed, **options).forest.feature[0] for seed in range(20)}
+        return {
+            jb.fit_cart(X, X[:, 2], random_state=seed, **options).forest.feature[0]
+            for seed in range(20)
+        }
 
     assert roots() == {0, 1, 2} and roots(keep_features=[2]) == {2}
 
@@ -130,10 +154,14 @@ def test_regression_is_pruned_from_the_bottom_up(weighted):
     prune_set = jb.Dataset(X_NEW, Y_NEW, sample_weight=weight) if weighted else (X_NEW, Y_NEW)
     model = jb.fit_cart(X, Y, task="regression", min_samples_leaf=10, prune_set=prune_set)
     peer = DecisionTreeRegressor(min_samples_leaf=10, random_state=0).fit(X, Y)
-    expected, leaves = pruned_by_recursion(peer, X_NEW, lambda rows, p: weight[rows] @ (Y_NEW[rows] - p[:, 0]) ** 2)
+    expected, leaves = pruned_by_recursion(
+        peer, X_NEW, lambda rows, p: weight[rows] @ (Y_NEW[rows] - p[:, 0]) ** 2
+    )
     assert 1 < n_leaves(model) == leaves == model.history["n_leaves"][0] < peer.get_n_leaves()
     np.testing.assert_allclose(model.predict(X_NEW), expected[:, 0], rtol=1e-9)
-    np.testing.assert_allclose(model.history["train_loss"], np.mean((model.predict(X) - Y) ** 2) / 2)
+    np.testing.assert_allclose(
+        model.history["train_loss"], np.mean((model.predict(X) - Y) ** 2) / 2
+    )
     assert model.forest.weight.sum() == len(Y)
 
 
@@ -141,7 +169,12 @@ def test_classification_is_pruned_by_wrong_labels():
     held_out = np.where(Y_NEW > 2, "unseen", labels(Y_NEW))
     options = {"min_samples_leaf": 10}
     model = jb.fit_cart(
-        X, labels(Y), task="classification", sample_weight=WEIGHT, prune_set=(X_NEW, held_out), **options
+        X,
+        labels(Y),
+        task="classification",
+        sample_weight=WEIGHT,
+        prune_set=(X_NEW, held_out),
+        **options,
     )
     peer = DecisionTreeClassifier(random_state=0, **options).fit(X, labels(Y), WEIGHT)
     expected, leaves = pruned_by_recursion(
@@ -156,7 +189,9 @@ def test_pruning_follows_categories_and_missing_values():
     frame, signal = pd.DataFrame({"level": level, "x": X[:, 0]}), 20.0 * (np.arange(200) % 40 % 3)
     model = jb.fit_cart(frame, signal + Y, task="regression", prune_set=(frame, signal))
     assert n_leaves(model) == 3
-    np.testing.assert_allclose(model.predict(frame), pd.Series(signal + Y).groupby(signal).transform("mean"))
+    np.testing.assert_allclose(
+        model.predict(frame), pd.Series(signal + Y).groupby(signal).transform("mean")
+    )
 
 
 def test_a_pruned_tree_saves_and_loads(tmp_path):
@@ -184,7 +219,11 @@ def test_a_useless_tree_is_pruned_to_its_root():
         (Y, {"task": "classification"}, "not class labels"),
         (pd.array(["a", None] * 100, "string"), {"task": "classification"}, "missing labels"),
         ([1, np.nan] * 100, {"task": "classification"}, "missing labels"),
-        (labels(Y), {"task": "classification", "prune_set": (X, Y > 0)}, "None of prune_set's labels"),
+        (
+            labels(Y),
+            {"task": "classification", "prune_set": (X, Y > 0)},
+            "None of prune_set's labels",
+        ),
     ],
 )
 def test_refuses(y, options, message):

@@ -65,7 +65,11 @@ def test_gradient_boosting_does_not_suit_a_loss_that_is_out_of_scale():
 
 @pytest.mark.parametrize(
     ("loss", "y"),
-    [(lambda y, f: -((y - f) ** 2), Y), (lambda y, f: y - f, Y), (jb.losses.logistic(), 0 * BINARY)],
+    [
+        (lambda y, f: -((y - f) ** 2), Y),
+        (lambda y, f: y - f, Y),
+        (jb.losses.logistic(), 0 * BINARY),
+    ],
     ids=["wrong sign", "linear", "one class"],
 )
 def test_no_minimum(loss, y):
@@ -87,7 +91,9 @@ def test_learnt_parameters_and_dict_targets():
 
 
 def test_a_batch_loss_that_ignores_shifts_has_a_minimum_and_curvature():
-    assert not jb.check_loss(jb.Loss(lambda y, f: len(y) * jnp.var(y - f), over="batch"), Y).findings
+    assert not jb.check_loss(
+        jb.Loss(lambda y, f: len(y) * jnp.var(y - f), over="batch"), Y
+    ).findings
 
 
 def test_kinks_between_the_rows_of_a_group():
@@ -95,7 +101,10 @@ def test_kinks_between_the_rows_of_a_group():
         pairs = (y[:, None] > y) & mask[:, None] & mask
         return jnp.sum(pairs * jnp.maximum(0, 1 - (f[:, None] - f)))
 
-    assert set(jb.check_loss(jb.Loss(hinge, over="group"), Y, group=np.arange(40) // 8).findings) == FLAT_KINK
+    assert (
+        set(jb.check_loss(jb.Loss(hinge, over="group"), Y, group=np.arange(40) // 8).findings)
+        == FLAT_KINK
+    )
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,9 @@ import pytest
 from common import absolute, squared
 
 import jaxboost as jb
-from jaxboost.comparison.result import Trial
-from jaxboost.comparison.splits import random_splits
 from jaxboost.data.rows import Rows
+from jaxboost.tools.comparison.result import Trial
+from jaxboost.tools.comparison.splits import random_splits
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))
@@ -28,7 +28,12 @@ def compare(loss=squared, X=X, y=Y, **options):
 
 
 def fit(rows=TRAIN, loss=squared, **options):
-    return jb.fit(loss, X[rows], Y[rows], **{"method": "newton", "eval_set": (X[VALID], Y[VALID])} | SMALL | options)
+    return jb.fit(
+        loss,
+        X[rows],
+        Y[rows],
+        **{"method": "newton", "eval_set": (X[VALID], Y[VALID])} | SMALL | options,
+    )
 
 
 def test_chooses_on_validation_and_scores_on_test():
@@ -67,29 +72,43 @@ def test_every_method_gets_the_same_rows_and_every_repeat_others():
 def test_refit_trains_on_the_validation_rows_too():
     result = compare(refit=True)
     model = fit(np.concatenate([TRAIN, VALID]), **result.chosen["newton"][0])
-    assert result.scores["newton"] == pytest.approx([squared(Y[TEST], model.predict(X[TEST])).mean()], rel=1e-12)
+    assert result.scores["newton"] == pytest.approx(
+        [squared(Y[TEST], model.predict(X[TEST])).mean()], rel=1e-12
+    )
 
 
 @pytest.mark.parametrize("patience", [None, 5])
 def test_a_metric_tunes_and_scores(patience):
     model = fit(metric=absolute_error, early_stopping_rounds=patience or 30)
     result = compare(metric=absolute_error, early_stopping_rounds=patience)
-    np.testing.assert_allclose(result.trials["newton"][0].curve, model.history["valid_metric"], rtol=1e-12)
-    assert result.scores["newton"] == pytest.approx([absolute_error(Y[TEST], model.predict(X[TEST]))], rel=1e-12)
+    np.testing.assert_allclose(
+        result.trials["newton"][0].curve, model.history["valid_metric"], rtol=1e-12
+    )
+    assert result.scores["newton"] == pytest.approx(
+        [absolute_error(Y[TEST], model.predict(X[TEST]))], rel=1e-12
+    )
     assert "test absolute_error" in str(result)
 
 
 @pytest.mark.parametrize("metric", [None, absolute_error])
 def test_weights_and_margins_follow_their_rows(metric):
     weight, margin = np.where(np.arange(200) % 25, 1 + X[:, 0] ** 2, 0), X[:, 1]
-    result = compare(y=np.where(weight, Y, np.nan), sample_weight=weight, base_margin=margin, metric=metric)
+    result = compare(
+        y=np.where(weight, Y, np.nan), sample_weight=weight, base_margin=margin, metric=metric
+    )
     valid = jb.Dataset(X[VALID], Y[VALID], sample_weight=weight[VALID], base_margin=margin[VALID])
     model = fit(
-        sample_weight=weight[TRAIN], base_margin=margin[TRAIN], eval_set=valid, metric=metric, early_stopping_rounds=30
+        sample_weight=weight[TRAIN],
+        base_margin=margin[TRAIN],
+        eval_set=valid,
+        metric=metric,
+        early_stopping_rounds=30,
     )
     prediction = model.predict(X[TEST], base_margin=margin[TEST])
     errors = abs(Y[TEST] - prediction) if metric else squared(Y[TEST], prediction)
-    assert result.scores["newton"] == pytest.approx([np.average(errors, weights=weight[TEST])], rel=1e-12)
+    assert result.scores["newton"] == pytest.approx(
+        [np.average(errors, weights=weight[TEST])], rel=1e-12
+    )
 
 
 def test_frames_datasets_and_dict_targets_match_arrays():
@@ -118,7 +137,9 @@ def test_a_label_has_its_own_options_and_grid():
         "fixed": {"learning_rate": 0.2},
         "own": {"max_depth": 2},
     }.items():
-        np.testing.assert_array_equal(result.trials[label][0].curve, fit(**options).history["valid_loss"])
+        np.testing.assert_array_equal(
+            result.trials[label][0].curve, fit(**options).history["valid_loss"]
+        )
 
 
 def test_the_shared_loss_scores_a_label_with_its_own():
@@ -134,14 +155,18 @@ def test_learnt_parameters_are_those_of_the_chosen_round():
     model, result = fit(loss=loss, early_stopping_rounds=30), compare(loss)
     assert model.n_estimators < 30
     log_sd, residuals = model.loss_params, Y[TEST] - model.predict(X[TEST])
-    assert result.scores["newton"] == pytest.approx([np.mean(log_sd + residuals**2 * np.exp(-2 * log_sd) / 2)])
+    assert result.scores["newton"] == pytest.approx(
+        [np.mean(log_sd + residuals**2 * np.exp(-2 * log_sd) / 2)]
+    )
 
 
 def test_rounds_are_counted_from_an_init_model():
     start = fit(n_estimators=2)
     model, result = fit(init_model=start, early_stopping_rounds=30), compare(init_model=start)
     assert result.chosen["newton"] == [{"n_estimators": model.n_estimators - 2}]
-    assert result.scores["newton"] == pytest.approx([squared(Y[TEST], model.predict(X[TEST])).mean()], rel=1e-12)
+    assert result.scores["newton"] == pytest.approx(
+        [squared(Y[TEST], model.predict(X[TEST])).mean()], rel=1e-12
+    )
 
 
 def test_a_group_loss_is_averaged_over_whole_groups():
@@ -149,7 +174,11 @@ def test_a_group_loss_is_averaged_over_whole_groups():
         residuals = jnp.where(mask, y - f, 0)
         return jnp.sum(residuals**2) - residuals.sum() ** 2 / mask.sum()
 
-    loss, group, split = jb.Loss(spread, over="group"), np.arange(200) // 4, np.split(np.arange(200), [120, 160])
+    loss, group, split = (
+        jb.Loss(spread, over="group"),
+        np.arange(200) // 4,
+        np.split(np.arange(200), [120, 160]),
+    )
     result = compare(loss, group=group, splits=[split])
     valid = jb.Dataset(X[120:160], Y[120:160], group=group[120:160])
     model = fit(split[0], loss, group=group[:120], eval_set=valid, early_stopping_rounds=30)
@@ -168,7 +197,9 @@ def test_a_method_that_cannot_start_is_a_row_with_its_cause():
 def test_a_run_that_diverges_competes_with_the_rounds_it_completed():
     result = compare(learning_rate=lambda round: 0.1 if round < 3 else 1e200)
     assert result.chosen["newton"] == [{"n_estimators": 3}]
-    assert result.scores["newton"] == pytest.approx(compare(n_estimators=3, learning_rate=0.1).scores["newton"])
+    assert result.scores["newton"] == pytest.approx(
+        compare(n_estimators=3, learning_rate=0.1).scores["newton"]
+    )
     assert "failed in round 4" in str(result)
 
 
@@ -183,11 +214,18 @@ def test_splits_are_60_20_20_and_stratified():
     y = np.repeat([0, 1, 2], [185, 10, 5])
     for split in random_splits(Rows.of(X, y), 20, 0):
         assert sorted(np.concatenate(split)) == list(range(200))
-        assert [np.bincount(y[part]).tolist() for part in split] == [[111, 6, 3], [37, 2, 1], [37, 2, 1]]
+        assert [np.bincount(y[part]).tolist() for part in split] == [
+            [111, 6, 3],
+            [37, 2, 1],
+            [37, 2, 1],
+        ]
 
 
 def test_splits_of_real_targets_favour_no_row():
-    tested = np.bincount(np.concatenate([split.test for split in random_splits(Rows.of(X, Y), 500, 0)])) / 500
+    tested = (
+        np.bincount(np.concatenate([split.test for split in random_splits(Rows.of(X, Y), 500, 0)]))
+        / 500
+    )
     assert tested.min() > 0.1 and tested.max() < 0.3
 
 
@@ -204,7 +242,9 @@ def test_reusing_test_rows_warns():
 
 def made_up(**scores):
     trial = lambda score: Trial(score, {"n_estimators": 4}, np.ones(8), 0.5, ())
-    return jb.Comparison({label: [trial(score) for score in own] for label, own in scores.items()}, "loss")
+    return jb.Comparison(
+        {label: [trial(score) for score in own] for label, own in scores.items()}, "loss"
+    )
 
 
 def test_differences_are_paired():

@@ -43,7 +43,9 @@ PIECEWISE_LINEAR = {"absolute", "quantile", "quantile-list"}
 def fit(name, method, **options):
     loss, y = CASES[name]
     group = np.arange(ROWS) // 8 if loss.over == "group" else None
-    return jb.fit(loss, X, y, group=group, method=method, n_estimators=ROUNDS, max_depth=2, **options)
+    return jb.fit(
+        loss, X, y, group=group, method=method, n_estimators=ROUNDS, max_depth=2, **options
+    )
 
 
 def test_the_battery_holds_every_standard_loss():

@@ -16,7 +16,10 @@ from sklearn.inspection import partial_dependence
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.utils.estimator_checks import check_sample_weight_equivalence_on_dense_data, parametrize_with_checks
+from sklearn.utils.estimator_checks import (
+    check_sample_weight_equivalence_on_dense_data,
+    parametrize_with_checks,
+)
 
 import jaxboost as jb
 from jaxboost.training.options import Options
@@ -25,7 +28,13 @@ rng = np.random.default_rng(0)
 X = rng.normal(size=(120, 3))
 Y = 2 * X[:, 0] + np.abs(X[:, 1]) + rng.normal(size=len(X)) / 10
 BINARY, CODES = (Y > 1).astype(int), np.digitize(Y, [0, 2])
-FRAME = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "colour": pd.Categorical(np.array(["red", "green", "blue"])[CODES])})
+FRAME = pd.DataFrame(
+    {
+        "a": X[:, 0],
+        "b": X[:, 1],
+        "colour": pd.Categorical(np.array(["red", "green", "blue"])[CODES]),
+    }
+)
 
 
 def expected_failures(estimator):
@@ -45,17 +54,30 @@ def test_scikit_learn_checks(estimator, check):
 
 @pytest.mark.parametrize("kind", [jb.JaxBoostRegressor, jb.JaxBoostClassifier])
 def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind):
-    check_sample_weight_equivalence_on_dense_data(kind.__name__, kind(n_estimators=20, reg_lambda=1))
+    check_sample_weight_equivalence_on_dense_data(
+        kind.__name__, kind(n_estimators=20, reg_lambda=1)
+    )
 
 
 def test_importing_jaxboost_does_not_import_scikit_learn():
-    subprocess.run([sys.executable, "-c", "import sys, jaxboost; assert 'sklearn' not in sys.modules"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, jaxboost; assert 'sklearn' not in sys.modules"],
+        check=True,
+    )
 
 
 def test_parameters_are_the_options_of_fit_with_their_defaults():
     with_rows = {"sample_weight", "base_margin", "group", "eval_set"}
-    options = {field.name: field.default for field in dataclasses.fields(Options) if field.name not in with_rows}
-    assert jb.JaxBoostRegressor().get_params() == jb.JaxBoostClassifier().get_params() == options | {"loss": None}
+    options = {
+        field.name: field.default
+        for field in dataclasses.fields(Options)
+        if field.name not in with_rows
+    }
+    assert (
+        jb.JaxBoostRegressor().get_params()
+        == jb.JaxBoostClassifier().get_params()
+        == options | {"loss": None}
+    )
 
 
 def test_regressor_gives_the_model_that_fit_does():
@@ -63,12 +85,16 @@ def test_regressor_gives_the_model_that_fit_does():
     options = {"n_estimators": 7, "max_depth": 2, "subsample": 0.7, "random_state": 3}
     regressor = jb.JaxBoostRegressor(loss, **options).fit(X, Y, weight, base_margin=X[:, 2])
     model = jb.fit(loss, X, Y, sample_weight=weight, base_margin=X[:, 2], **options)
-    np.testing.assert_array_equal(regressor.predict(X, base_margin=0), model.predict(X, base_margin=0))
+    np.testing.assert_array_equal(
+        regressor.predict(X, base_margin=0), model.predict(X, base_margin=0)
+    )
     assert len(list(regressor.staged_predict(X, base_margin=0))) == regressor.n_estimators_ == 7
 
 
 def test_pickles_with_a_lambda():
-    regressor = jb.JaxBoostRegressor(lambda y, f: jnp.abs(y - f), learning_rate=lambda round: 0.3).fit(X, Y)
+    regressor = jb.JaxBoostRegressor(
+        lambda y, f: jnp.abs(y - f), learning_rate=lambda round: 0.3
+    ).fit(X, Y)
     restored = pickle.loads(pickle.dumps(regressor))
     np.testing.assert_array_equal(restored.predict(X), regressor.predict(X))
     np.testing.assert_array_equal(restored.fit(X, Y).predict(X), regressor.predict(X))
@@ -76,32 +102,55 @@ def test_pickles_with_a_lambda():
 
 def test_regressor_takes_dict_targets():
     loss = lambda y, f: y["trust"] * (y["value"] - f) ** 2
-    assert jb.JaxBoostRegressor(loss).fit(X, {"value": Y, "trust": 1 + X[:, 2] ** 2}).score(X, Y) > 0.99
+    assert (
+        jb.JaxBoostRegressor(loss).fit(X, {"value": Y, "trust": 1 + X[:, 2] ** 2}).score(X, Y)
+        > 0.99
+    )
 
 
 def test_random_state_may_be_a_generator():
     def predictions(seed):
-        return jb.JaxBoostRegressor(subsample=0.5, random_state=np.random.RandomState(seed)).fit(X, Y).predict(X)
+        return (
+            jb.JaxBoostRegressor(subsample=0.5, random_state=np.random.RandomState(seed))
+            .fit(X, Y)
+            .predict(X)
+        )
 
     assert (predictions(1) == predictions(1)).all() and (predictions(1) != predictions(2)).any()
 
 
 @pytest.mark.parametrize(
-    "labels", [["no", "yes"], [False, True], [-1, 1], [3.0, 7.0], pd.Categorical(["a", "b"]), pl.Series(["a", "b"])]
+    "labels",
+    [
+        ["no", "yes"],
+        [False, True],
+        [-1, 1],
+        [3.0, 7.0],
+        pd.Categorical(["a", "b"]),
+        pl.Series(["a", "b"]),
+    ],
 )
 def test_classifier_takes_labels_of_any_type(labels):
     y = np.array(labels)[BINARY] if isinstance(labels, list) else labels[BINARY]
     classifier = jb.JaxBoostClassifier().fit(X, y)
     assert classifier.classes_.tolist() == list(labels)
     assert classifier.predict(X).tolist() == list(y)
-    np.testing.assert_array_equal(classifier.predict_proba(X)[:, 1], jb.fit(jb.losses.logistic(), X, BINARY).predict(X))
+    np.testing.assert_array_equal(
+        classifier.predict_proba(X)[:, 1], jb.fit(jb.losses.logistic(), X, BINARY).predict(X)
+    )
 
 
 @pytest.mark.parametrize(
-    ("loss", "y"), [(lambda y, f: jax.nn.softplus(f) - y * f, BINARY), (lambda y, f: jax.nn.logsumexp(f) - f[y], CODES)]
+    ("loss", "y"),
+    [
+        (lambda y, f: jax.nn.softplus(f) - y * f, BINARY),
+        (lambda y, f: jax.nn.logsumexp(f) - f[y], CODES),
+    ],
 )
 def test_a_bare_loss_gets_codes_and_a_link(loss, y):
-    own, default = (jb.JaxBoostClassifier(loss, n_estimators=2).fit(X, 10 * y + 5) for loss in (loss, None))
+    own, default = (
+        jb.JaxBoostClassifier(loss, n_estimators=2).fit(X, 10 * y + 5) for loss in (loss, None)
+    )
     np.testing.assert_allclose(own.predict_proba(X), default.predict_proba(X), rtol=1e-6)
     np.testing.assert_allclose(list(own.staged_predict_proba(X))[-1], own.predict_proba(X))
     np.testing.assert_array_equal(list(own.staged_predict(X))[-1], own.predict(X))
@@ -166,17 +215,26 @@ def test_partial_dependence_on_a_category():
 
 
 def test_partial_dependence_of_a_classifier():
-    average = partial_dependence(jb.JaxBoostClassifier().fit(X, BINARY), X, [0], grid_resolution=3)["average"][0]
+    average = partial_dependence(jb.JaxBoostClassifier().fit(X, BINARY), X, [0], grid_resolution=3)[
+        "average"
+    ][0]
     assert average[0] < 0.1 and average[-1] > 0.9
 
 
 def test_cross_validates_in_a_pipeline():
-    assert cross_val_score(make_pipeline(StandardScaler(), jb.JaxBoostRegressor()), X, Y).min() > 0.8
+    assert (
+        cross_val_score(make_pipeline(StandardScaler(), jb.JaxBoostRegressor()), X, Y).min() > 0.8
+    )
 
 
 def test_grid_search_in_two_processes_with_a_lambda():
     regressor = jb.JaxBoostRegressor(lambda y, f: jnp.abs(y - f))
-    searches = (GridSearchCV(regressor, {"n_estimators": [1, 50]}, n_jobs=n, error_score="raise") for n in (1, 2))
+    searches = (
+        GridSearchCV(regressor, {"n_estimators": [1, 50]}, n_jobs=n, error_score="raise")
+        for n in (1, 2)
+    )
     serial, parallel = (search.fit(X, Y) for search in searches)
     assert parallel.best_params_ == {"n_estimators": 50}
-    np.testing.assert_array_equal(serial.cv_results_["mean_test_score"], parallel.cv_results_["mean_test_score"])
+    np.testing.assert_array_equal(
+        serial.cv_results_["mean_test_score"], parallel.cv_results_["mean_test_score"]
+    )

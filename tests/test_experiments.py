@@ -52,7 +52,9 @@ def test_the_studies_are_listed(capsys):
 
 
 def test_the_worked_example_matches_numpy_and_writes_its_files(tmp_path):
-    np.testing.assert_allclose(worked_example.scores_by_jaxboost(6), worked_example.scores_by_hand(6), rtol=1e-12)
+    np.testing.assert_allclose(
+        worked_example.scores_by_jaxboost(6), worked_example.scores_by_hand(6), rtol=1e-12
+    )
     main(["worked_example", "--out", str(tmp_path)])
     folder = tmp_path / "worked_example" / "default"
     with open(folder / "results.csv", encoding="utf-8") as file:
@@ -63,12 +65,28 @@ def test_the_worked_example_matches_numpy_and_writes_its_files(tmp_path):
 
 
 def test_sigrist_small_newton_leads_at_one_rate(lab):
-    score = run(sigrist_small, lab, datasets=("bin_clasif",), repeats=1, rounds=40, rates=(0.1,), leaf_limits=(5,))
+    score = run(
+        sigrist_small,
+        lab,
+        datasets=("bin_clasif",),
+        repeats=1,
+        rounds=40,
+        rates=(0.1,),
+        leaf_limits=(5,),
+    )
     assert score(method="newton") < score(method="gradient") < 0.3
 
 
 def test_sigrist_tables_learn_a_simulation(lab):
-    score = run(sigrist_tables, lab, datasets=("bin_fht",), repeats=1, rounds=40, rates=(0.1,), leaf_limits=(5,))
+    score = run(
+        sigrist_tables,
+        lab,
+        datasets=("bin_fht",),
+        repeats=1,
+        rounds=40,
+        rates=(0.1,),
+        leaf_limits=(5,),
+    )
     assert max(score(method=method) for method in sigrist_tasks.METHODS) < 0.4
 
 
@@ -78,7 +96,9 @@ def test_sigrist_simulations_have_three_equal_parts(name):
     assert [len(part) for part in task.split] == [500] * 3
     assert sorted(np.concatenate(task.split)) == list(range(len(task.X)))
     if name.startswith("tobit"):
-        assert np.bincount(task.y["side"].astype(int) + 1) / 1500 == pytest.approx([1 / 3] * 3, abs=0.05)
+        assert np.bincount(task.y["side"].astype(int) + 1) / 1500 == pytest.approx(
+            [1 / 3] * 3, abs=0.05
+        )
 
 
 def test_anatomy_a_line_search_mends_a_short_step(lab):
@@ -112,7 +132,9 @@ def test_esl_stumps_learn_the_spheres(lab):
 
 
 def test_ngboost_finds_the_noise_level(lab):
-    score = run(ngboost_uci, lab, datasets=("yacht",), splits=1, package_splits=0, rate=0.1, rounds=100)
+    score = run(
+        ngboost_uci, lab, datasets=("yacht",), splits=1, package_splits=0, rate=0.1, rounds=100
+    )
     entropy = np.log(2 * np.pi * np.e) / 2  # a constant model scores 2.8
     assert [score(method="natural"), score(method="auto")] == pytest.approx([entropy] * 2, abs=0.4)
 
@@ -184,4 +206,7 @@ def test_a_failed_download_says_what_to_fetch_and_where_to_put_it(tmp_path, monk
     monkeypatch.setattr(pooch, "os_cache", lambda name: tmp_path)
     with pytest.raises(SystemExit) as stop:
         main(["regularised_newton", "--out", str(tmp_path)])
-    assert f"Fetch {datasets.SOURCES['wine_red']['url']} and save it as {tmp_path / 'wine_red.txt'}" in str(stop.value)
+    assert (
+        f"Fetch {datasets.SOURCES['wine_red']['url']} and save it as {tmp_path / 'wine_red.txt'}"
+        in str(stop.value)
+    )

@@ -9,7 +9,7 @@ from common import squared
 from scipy.special import expit, softmax
 
 import jaxboost as jb
-from jaxboost.comparison.result import Trial
+from jaxboost.tools.comparison.result import Trial
 
 
 @pytest.fixture(autouse=True)
@@ -28,12 +28,20 @@ def legend_of(axes):
 
 
 def test_importing_jaxboost_leaves_matplotlib_alone():
-    subprocess.run([sys.executable, "-c", "import sys, jaxboost; sys.exit('matplotlib' in sys.modules)"], check=True)
+    subprocess.run(
+        [sys.executable, "-c", "import sys, jaxboost; sys.exit('matplotlib' in sys.modules)"],
+        check=True,
+    )
 
 
 def test_a_comparison_shows_mean_curves_and_paired_differences():
-    trials = {"a": [trial(1, [4, 2, 1]), trial(2, [6, 4])], "b": [trial(2, [5, 1e30]), trial(5, [5, 1e30])]}
-    by_round, by_time, paired = jb.Comparison(trials | {"c": [trial(np.nan, [])] * 2}, "loss").plot().axes
+    trials = {
+        "a": [trial(1, [4, 2, 1]), trial(2, [6, 4])],
+        "b": [trial(2, [5, 1e30]), trial(5, [5, 1e30])],
+    }
+    by_round, by_time, paired = (
+        jb.Comparison(trials | {"c": [trial(np.nan, [])] * 2}, "loss").plot().axes
+    )
     assert by_round.lines[0].get_xydata().tolist() == [[1, 5], [2, 3]]
     assert by_time.lines[0].get_xydata().tolist() == [[0.5, 5], [1, 3]]
     assert by_round.get_ylim()[1] < 10  # b's divergence is out of view
@@ -48,7 +56,9 @@ def test_a_comparison_in_which_all_failed_still_draws():
 
 
 def test_labels_stay_text():
-    figure = jb.Comparison({label: [trial(1, [2, 1])] for label in ("_mine", r"$\oops$")}, "loss").plot()
+    figure = jb.Comparison(
+        {label: [trial(1, [2, 1])] for label in ("_mine", r"$\oops$")}, "loss"
+    ).plot()
     figure.canvas.draw()  # mathtext would refuse \oops
     assert legend_of(figure.axes[0]) == ["_mine", r"\$\oops\$"]
 
@@ -87,7 +97,9 @@ def test_the_range_of_scores_follows_the_targets(scale):
 
 def test_one_of_several_outputs_moves():
     g = jb.plot_loss(jb.losses.softmax(3), [0, 1, 2], output=2, scores=[-1, 0, 2]).axes[1]
-    np.testing.assert_allclose(g.lines[0].get_ydata(), [softmax([0, 0, f])[2] for f in (-1, 0, 2)], atol=1e-9)
+    np.testing.assert_allclose(
+        g.lines[0].get_ydata(), [softmax([0, 0, f])[2] for f in (-1, 0, 2)], atol=1e-9
+    )
 
 
 def test_a_loss_of_many_rows_is_refused():

@@ -25,5 +25,9 @@ def accelerated(base: jb.Method = jb.methods.treeboost) -> jb.Method:
         return base.step(proposal)._replace(state={"l": following, "m": (now - 1) / following})
 
     return dataclasses.replace(
-        base, step=step, state={"l": 0.0, "m": 0.0}, momentum=lambda state: state["m"], name=f"accelerated_{base.name}"
+        base,
+        step=step,
+        state={"l": 0.0, "m": 0.0},
+        momentum=lambda state: state["m"],
+        name=f"accelerated_{base.name}",
     )

@@ -15,7 +15,9 @@ from jaxboost.methods import Round, newton_leaves, newton_splits
 def regularised_newton(strength: float = 1.0, floor: float = 1e-5) -> jb.Method:
     """`strength` and `floor` are the paper's C and λ₀."""
     state = {"strength": strength, "floor": floor}
-    return jb.Method(newton_splits, newton_leaves, prepare=damped, state=state, name="regularised_newton")
+    return jb.Method(
+        newton_splits, newton_leaves, prepare=damped, state=state, name="regularised_newton"
+    )
 
 
 def damped(round: Round) -> Round:

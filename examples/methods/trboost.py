@@ -11,7 +11,9 @@ import jaxboost as jb
 from jaxboost.methods import Criterion, Leaves, Proposal, Round, Step
 
 
-def trboost(alpha: float = 0.1, beta: float = 10.0, eta: float = 0.01, growth: float = 1.01) -> jb.Method:
+def trboost(
+    alpha: float = 0.1, beta: float = 10.0, eta: float = 0.01, growth: float = 1.01
+) -> jb.Method:
     state = {"alpha": alpha, "beta": beta, "eta": eta, "growth": growth}
     return jb.Method(split, leaf, step, state=state, name="trboost")
 
@@ -35,7 +37,9 @@ def leaf(round: Round, leaves: Leaves) -> Array:
 def step(proposal: Proposal) -> Step:
     round, state = proposal.round, proposal.round.state
     move = proposal.scores(proposal.rho) - round.scores
-    ratio = proposal.take(proposal.rho).change / round.sum(round.g * move + round.h * move**2 / 2).sum()
+    ratio = (
+        proposal.take(proposal.rho).change / round.sum(round.g * move + round.h * move**2 / 2).sum()
+    )
     factor = jnp.where((ratio > 0.9) & (ratio < 1.1), 1, state["growth"])
     state = state | {"alpha": factor * state["alpha"], "beta": factor * state["beta"]}
     taken = proposal.take(jnp.where(ratio > state["eta"], proposal.rho, 0))

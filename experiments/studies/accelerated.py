@@ -14,7 +14,10 @@ from experiments.fitting import best_round, error_rate, fit_until_failure, squar
 from experiments.lab import Lab, Record, column
 from experiments.report import Report, Table, estimate, panels
 
-METHODS = {"plain": (jb.methods.hybrid, 10_000), "accelerated": (accelerated(jb.methods.hybrid), 2500)}
+METHODS = {
+    "plain": (jb.methods.hybrid, 10_000),
+    "accelerated": (accelerated(jb.methods.hybrid), 2500),
+}
 SHAPES = {"1": (1000, 100), "2": (800, 100), "3": (1000, 500), "4": (2000, 30), "5": (1500, 50)}
 PUBLISHED = {  # model → rate → the test score (mean rounds), plain and accelerated
     "1": {0.01: ("0.926 (981)", "0.926 (73)"), 0.1: ("0.927 (99)", "0.929 (18)")},
@@ -49,36 +52,73 @@ def simulate(model: str, rng: np.random.Generator) -> Data:
     return Data(X, responses[model])
 
 
-def stumps(library: Library, model: str, method: str, rate: float, repeat: int, patience: int | None) -> Record:
+def stumps(
+    library: Library, model: str, method: str, rate: float, repeat: int, patience: int | None
+) -> Record:
     rng = np.random.default_rng(repeat)
     data = library.load(model) if model == "spam" else simulate(model, rng)
     n, real = len(data.y), data.y.dtype.kind == "f"
     train, valid, test = map(data.rows, np.split(rng.permutation(n), [n // 2, 3 * n // 4]))
-    loss, score = (jb.losses.squared(), squared_error) if real else (jb.losses.exponential(), error_rate)
+    loss, score = (
+        (jb.losses.squared(), squared_error) if real else (jb.losses.exponential(), error_rate)
+    )
     rules, most = METHODS[method]
-    options = {"method": rules, "learning_rate": rate, "n_estimators": most, "early_stopping_rounds": patience}
-    fitted = fit_until_failure(loss, train, eval_set=valid, max_depth=1, min_samples_leaf=10, reg_lambda=0, **options)
+    options = {
+        "method": rules,
+        "learning_rate": rate,
+        "n_estimators": most,
+        "early_stopping_rounds": patience,
+    }
+    fitted = fit_until_failure(
+        loss, train, eval_set=valid, max_depth=1, min_samples_leaf=10, reg_lambda=0, **options
+    )
     rounds = best_round(fitted)
-    found = {"score": score(test.y, fitted.predict(test.X, n_estimators=rounds)), "n_estimators": rounds}
+    found = {
+        "score": score(test.y, fitted.predict(test.X, n_estimators=rounds)),
+        "n_estimators": rounds,
+    }
     return found | {"curve": fitted.history["valid_loss"] if repeat == 0 else []}
 
 
 def run(lab: Lab, size: Size) -> Report:
     titles = [model if model == "spam" else f"model {model}" for model in size.models]
-    rows, (figure, row) = [], panels(titles, xlabel="round", ylabel="validation loss, first repeat", xscale="log")
+    rows, (figure, row) = (
+        [],
+        panels(titles, xlabel="round", ylabel="validation loss, first repeat", xscale="log"),
+    )
     for model, axes in zip(size.models, row, strict=True):
         repeats = range(min(size.repeats, 20) if model == "spam" else size.repeats)
         for rate in size.rates:
             cells, rounds = [], []
             for method in METHODS:
                 own = {"model": model, "method": method, "rate": rate, "patience": size.patience}
-                records = [lab.measure(stumps, lab.library, repeat=repeat, **own) for repeat in repeats]
+                records = [
+                    lab.measure(stumps, lab.library, repeat=repeat, **own) for repeat in repeats
+                ]
                 rounds.append(column(records, "n_estimators").mean())
                 cells.append(f"{estimate(column(records, 'score'), '.3f')} ({rounds[-1]:.0f})")
                 curve = np.array(records[0]["curve"])
                 axes.plot(np.arange(len(curve)) + 1, curve, label=f"{method}, {rate}")
-            rows.append([model, rate, *cells, f"{rounds[0] / rounds[1]:.1f}", *PUBLISHED[model].get(rate, ("", ""))])
+            rows.append(
+                [
+                    model,
+                    rate,
+                    *cells,
+                    f"{rounds[0] / rounds[1]:.1f}",
+                    *PUBLISHED[model].get(rate, ("", "")),
+                ]
+            )
         axes.set_ylim(0.95 * curve.min(), 1.15 * curve[0])
     row[-1].legend(frameon=False, fontsize="small")
-    header = ["model", "rate", *METHODS, "ratio of rounds", "published plain", "published accelerated"]
-    return Report([Table("Test MSE or error: mean ± standard error (mean rounds chosen)", header, rows)], figure)
+    header = [
+        "model",
+        "rate",
+        *METHODS,
+        "ratio of rounds",
+        "published plain",
+        "published accelerated",
+    ]
+    return Report(
+        [Table("Test MSE or error: mean ± standard error (mean rounds chosen)", header, rows)],
+        figure,
+    )

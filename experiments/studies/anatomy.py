@@ -32,7 +32,14 @@ CONTRASTS = {  # from, to
 
 
 class Size(NamedTuple):
-    datasets: tuple[str, ...] = ("bin_clasif", "bin_fht", "ionosphere", "spam", "poisson_friedman3", "gamma_friedman3")
+    datasets: tuple[str, ...] = (
+        "bin_clasif",
+        "bin_fht",
+        "ionosphere",
+        "spam",
+        "poisson_friedman3",
+        "gamma_friedman3",
+    )
     arms: tuple[str, ...] = tuple(ARMS)
     repeats: int = 20
     rows: int = 500
@@ -57,13 +64,25 @@ def tuned(
     rounds: int,
     patience: int,
 ) -> Record:
-    grid = {"learning_rate": rates, "min_equivalent_samples" if "own limit" in arm else "min_samples_leaf": leaf_limits}
-    options = {"max_depth": 5, "min_samples_leaf": 1, "n_estimators": rounds, "early_stopping_rounds": patience}
+    grid = {
+        "learning_rate": rates,
+        "min_equivalent_samples" if "own limit" in arm else "min_samples_leaf": leaf_limits,
+    }
+    options = {
+        "max_depth": 5,
+        "min_samples_leaf": 1,
+        "n_estimators": rounds,
+        "early_stopping_rounds": patience,
+    }
     return tune_and_test(*task(library, dataset, repeat, rows), grid=grid, **options, **ARMS[arm])
 
 
 def run(lab: Lab, size: Size) -> Report:
-    shared = {name: value for name, value in size._asdict().items() if name not in ("datasets", "arms", "repeats")}
+    shared = {
+        name: value
+        for name, value in size._asdict().items()
+        if name not in ("datasets", "arms", "repeats")
+    }
     contrasts = {name: pair for name, pair in CONTRASTS.items() if set(pair) <= set(size.arms)}
     losses, rounds, changes = [], [], []
     figure, row = panels(size.datasets, per_row=3, xlabel="test loss less the split's mean")
@@ -75,12 +94,31 @@ def run(lab: Lab, size: Size) -> Report:
         ]
         scores = {arm: column(records, "score", arm=arm) for arm in size.arms}
         losses.append([dataset, *(f"{own.mean():.4f}" for own in scores.values())])
-        rounds.append([dataset, *(f"{np.median(column(records, 'n_estimators', arm=arm)):.0f}" for arm in size.arms)])
-        changes.append([dataset, *(estimate(scores[new] - scores[old], "+.4f") for old, new in contrasts.values())])
-        dot_plot(axes, {arm: own - sum(scores.values()) / len(scores) for arm, own in scores.items()})
+        rounds.append(
+            [
+                dataset,
+                *(
+                    f"{np.median(column(records, 'n_estimators', arm=arm)):.0f}"
+                    for arm in size.arms
+                ),
+            ]
+        )
+        changes.append(
+            [
+                dataset,
+                *(estimate(scores[new] - scores[old], "+.4f") for old, new in contrasts.values()),
+            ]
+        )
+        dot_plot(
+            axes, {arm: own - sum(scores.values()) / len(scores) for arm, own in scores.items()}
+        )
     tables = [
         Table("Mean test loss", ["data", *size.arms], losses),
-        Table("Paired change in test loss ± standard error; negative is better", ["data", *contrasts], changes),
+        Table(
+            "Paired change in test loss ± standard error; negative is better",
+            ["data", *contrasts],
+            changes,
+        ),
         Table("Median rounds chosen", ["data", *size.arms], rounds),
     ]
     return Report(tables, figure)

@@ -27,14 +27,24 @@ class Size(NamedTuple):
 DEFAULT, FULL = Size(targets=3, fractions=(0.1, 0.2, 0.4, 0.6), patience=50), Size()
 
 
-def subsampled(target: int, rows: int, fraction: float, rate: float, rounds: int, patience: int) -> Record:
+def subsampled(
+    target: int, rows: int, fraction: float, rate: float, rounds: int, patience: int
+) -> Record:
     options = {"learning_rate": rate, "n_estimators": rounds, "early_stopping_rounds": patience}
-    return approximation_error(sample(target, rows), "Huber", max_leaves=6, subsample=fraction, **options)
+    return approximation_error(
+        sample(target, rows), "Huber", max_leaves=6, subsample=fraction, **options
+    )
 
 
 def run(lab: Lab, size: Size) -> Report:
-    shared, fractions = {"rate": size.rate, "rounds": size.rounds, "patience": size.patience}, (*size.fractions, 1)
-    table, (figure, (axes,)) = [], panels([""], xlabel="sampling fraction", ylabel="error / error without sampling")
+    shared, fractions = (
+        {"rate": size.rate, "rounds": size.rounds, "patience": size.patience},
+        (*size.fractions, 1),
+    )
+    table, (figure, (axes,)) = (
+        [],
+        panels([""], xlabel="sampling fraction", ylabel="error / error without sampling"),
+    )
     for rows in size.rows:
         records = [
             lab.measure(subsampled, target=target, rows=rows, fraction=fraction, **shared)
@@ -44,9 +54,15 @@ def run(lab: Lab, size: Size) -> Report:
         errors = np.array([column(records, "score", fraction=fraction) for fraction in fractions])
         ratios = errors / errors[-1]
         cells = [estimate(ratio, ".3f") for ratio in ratios[:-1]]
-        table.append([rows, *cells, fractions[ratios.mean(axis=1).argmin()], PUBLISHED_BEST.get(rows, "")])
+        table.append(
+            [rows, *cells, fractions[ratios.mean(axis=1).argmin()], PUBLISHED_BEST.get(rows, "")]
+        )
         spread = [standard_error(ratio) for ratio in ratios]
-        axes.errorbar(fractions, ratios.mean(axis=1), spread, marker="o", capsize=3, label=f"{rows} rows")
+        axes.errorbar(
+            fractions, ratios.mean(axis=1), spread, marker="o", capsize=3, label=f"{rows} rows"
+        )
     axes.legend(frameon=False)
     title = "Error over the error without sampling, by fraction: mean ± standard error over targets"
-    return Report([Table(title, ["rows", *map(str, size.fractions), "best", "published best"], table)], figure)
+    return Report(
+        [Table(title, ["rows", *map(str, size.fractions), "best", "published best"], table)], figure
+    )

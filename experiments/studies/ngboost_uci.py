@@ -27,7 +27,10 @@ PUBLISHED = {  # the test NLL and its ±
     "naval": (-5.34, 0.04),
     "protein": (2.81, 0.03),
 }
-METHODS: dict[str, Record] = {"natural": {"line_search": True, "min_samples_leaf": 1, "reg_lambda": 0}, "auto": {}}
+METHODS: dict[str, Record] = {
+    "natural": {"line_search": True, "min_samples_leaf": 1, "reg_lambda": 0},
+    "auto": {},
+}
 
 
 class Size(NamedTuple):
@@ -49,11 +52,21 @@ def published_split(n: int, split: int) -> list[np.ndarray]:
 
 
 def boosted(
-    library: Library, dataset: str, method: str, split: int, rate: float, rounds: int, patience: int | None
+    library: Library,
+    dataset: str,
+    method: str,
+    split: int,
+    rate: float,
+    rounds: int,
+    patience: int | None,
 ) -> Record:
     data, began = library.load(dataset), time.perf_counter()
     parts = published_split(len(data.y), split)
-    options: Record = {"learning_rate": rate, "n_estimators": rounds, "early_stopping_rounds": patience}
+    options: Record = {
+        "learning_rate": rate,
+        "n_estimators": rounds,
+        "early_stopping_rounds": patience,
+    }
     if method == "ngboost":
         found = _package(data, parts, options)
     else:
@@ -89,12 +102,36 @@ def run(lab: Lab, size: Size) -> Report:
         scores = {method: column(records, "score", method=method) for method in counts}
         mean, spread = PUBLISHED[dataset]
         for method, own in scores.items():
-            cost = [np.median(column(records, name, method=method)) for name in ("n_estimators", "seconds")]
-            behind = "" if method == "natural" else estimate(own - scores["natural"][: len(own)], "+.2f")
+            cost = [
+                np.median(column(records, name, method=method))
+                for name in ("n_estimators", "seconds")
+            ]
+            behind = (
+                "" if method == "natural" else estimate(own - scores["natural"][: len(own)], "+.2f")
+            )
             published = f"{mean:.2f} ± {spread:.2f}" if method == "natural" else ""
-            rows.append([dataset, method, len(own), estimate(own, ".2f"), published, behind, *np.round(cost, 1)])
+            rows.append(
+                [
+                    dataset,
+                    method,
+                    len(own),
+                    estimate(own, ".2f"),
+                    published,
+                    behind,
+                    *np.round(cost, 1),
+                ]
+            )
         dot_plot(axes, scores)
         axes.axvspan(mean - spread, mean + spread, color="gray", alpha=0.2, linewidth=0)
     title = "Test NLL: mean ± standard error. Rounds and seconds are medians; the first split includes compiling"
-    header = ["data", "method", "splits", "NLL", "published", "less natural, same splits", "rounds", "seconds"]
+    header = [
+        "data",
+        "method",
+        "splits",
+        "NLL",
+        "published",
+        "less natural, same splits",
+        "rounds",
+        "seconds",
+    ]
     return Report([Table(title, header, rows)], figure)

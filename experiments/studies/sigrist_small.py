@@ -33,7 +33,12 @@ DEFAULT, FULL = Size(repeats=2, rounds=150, rates=(1, 0.1), leaf_limits=(25, 100
 
 
 def run(lab: Lab, size: Size) -> Report:
-    tuning = {"rows": 500, "rounds": size.rounds, "rates": size.rates, "leaf_limits": size.leaf_limits}
+    tuning = {
+        "rows": 500,
+        "rounds": size.rounds,
+        "rates": size.rates,
+        "leaf_limits": size.leaf_limits,
+    }
     records = [
         lab.measure(protocol, lab.library, dataset=dataset, method=method, repeat=repeat, **tuning)
         for dataset in size.datasets
@@ -51,4 +56,6 @@ def run(lab: Lab, size: Size) -> Report:
             samples |= {method: ours, f"{method}, published": theirs}
         dot_plot(axes, samples)
     header = ["data", "method", "ours", "published", "ours by repeat", "published by repeat"]
-    return Report([Table("Test error: mean ± standard error over the same repeats", header, rows)], figure)
+    return Report(
+        [Table("Test error: mean ± standard error over the same repeats", header, rows)], figure
+    )

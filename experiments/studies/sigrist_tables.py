@@ -4,7 +4,14 @@ from typing import NamedTuple
 
 from experiments.lab import Lab, column
 from experiments.report import Report, Table, dot_plot, estimate, panels
-from experiments.sigrist_tasks import LEAF_LIMITS, METHODS, RATES, REGRESSIONS, SIMULATED_CLASSES, protocol
+from experiments.sigrist_tasks import (
+    LEAF_LIMITS,
+    METHODS,
+    RATES,
+    REGRESSIONS,
+    SIMULATED_CLASSES,
+    protocol,
+)
 
 SIMULATED = (*SIMULATED_CLASSES, *REGRESSIONS)
 REPEATS = dict.fromkeys(("sonar", "ionosphere", "glass", "cancer"), 100)
@@ -38,13 +45,33 @@ def run(lab: Lab, size: Size) -> Report:
         rows = size.simulated_rows if dataset in SIMULATED else 20_000
         repeats = size.repeats or REPEATS.get(dataset, 100 if rows == 500 else 10)
         records = [
-            lab.measure(protocol, lab.library, dataset=dataset, method=method, repeat=repeat, rows=rows, **tuning)
+            lab.measure(
+                protocol,
+                lab.library,
+                dataset=dataset,
+                method=method,
+                repeat=repeat,
+                rows=rows,
+                **tuning,
+            )
             for repeat in range(repeats)
             for method in METHODS
         ]
         scores = {method: column(records, "score", method=method) for method in METHODS}
         lead = estimate(scores["newton"] - scores["gradient"], "+.4f")
-        table.append([dataset, "loss" if dataset in REGRESSIONS else "error", *map(estimate, scores.values()), lead])
-        dot_plot(axes, {method: own - sum(scores.values()) / len(scores) for method, own in scores.items()})
-    title = "Test error, or mean negative log-likelihood without its constant: mean ± standard error"
+        table.append(
+            [
+                dataset,
+                "loss" if dataset in REGRESSIONS else "error",
+                *map(estimate, scores.values()),
+                lead,
+            ]
+        )
+        dot_plot(
+            axes,
+            {method: own - sum(scores.values()) / len(scores) for method, own in scores.items()},
+        )
+    title = (
+        "Test error, or mean negative log-likelihood without its constant: mean ± standard error"
+    )
     return Report([Table(title, ["data", "score", *METHODS, "newton − gradient"], table)], figure)

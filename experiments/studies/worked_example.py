@@ -26,7 +26,9 @@ DEFAULT = FULL = Size()
 
 def errors_by_cut(residuals: np.ndarray) -> np.ndarray:
     """The squared error that each possible stump leaves."""
-    return np.array([sum(len(side) * side.var() for side in np.split(residuals, [k])) for k in range(1, len(X))])
+    return np.array(
+        [sum(len(side) * side.var() for side in np.split(residuals, [k])) for k in range(1, len(X))]
+    )
 
 
 def scores_by_hand(rounds: int) -> np.ndarray:
@@ -39,14 +41,25 @@ def scores_by_hand(rounds: int) -> np.ndarray:
 
 
 def scores_by_jaxboost(rounds: int) -> np.ndarray:
-    options = {"max_depth": 1, "learning_rate": 1, "reg_lambda": 0, "init": 0, "n_estimators": rounds}
+    options = {
+        "max_depth": 1,
+        "learning_rate": 1,
+        "reg_lambda": 0,
+        "init": 0,
+        "n_estimators": rounds,
+    }
     model = jb.fit(jb.losses.squared(), X[:, None], Y, method="gradient", **options)
     return np.array([np.zeros(len(X)), *model.staged_predict(X[:, None])])
 
 
 def stump(scores: np.ndarray, round: int) -> Record:
     tree, error = scores[round] - scores[round - 1], np.sum((Y - scores[round]) ** 2)
-    return {"cut": CUTS[abs(np.diff(tree)).argmax()], "left": tree[0], "right": tree[-1], "squared_error": error}
+    return {
+        "cut": CUTS[abs(np.diff(tree)).argmax()],
+        "left": tree[0],
+        "right": tree[-1],
+        "squared_error": error,
+    }
 
 
 def run(lab: Lab, size: Size) -> Report:
@@ -55,15 +68,35 @@ def run(lab: Lab, size: Size) -> Report:
     for round in range(1, size.rounds + 1):
         both = [{"by": by, "round": round} | stump(own, round) for by, own in scores.items()]
         lab.records += both
-        stumps.append([round, *(f"{r[name]:.4g}" for r in both for name in ("cut", "left", "right", "squared_error"))])
+        stumps.append(
+            [
+                round,
+                *(
+                    f"{r[name]:.4g}"
+                    for r in both
+                    for name in ("cut", "left", "right", "squared_error")
+                ),
+            ]
+        )
     ours, fields = scores["jaxboost"], ["cut", "left leaf", "right leaf", "squared error"]
     tables = [
         _by_round("Residuals y − F = −g that each round fits (h is 1)", "x", X, Y - ours[:-1]),
-        _by_round("Squared error left by each cut", "cut", CUTS, np.array([errors_by_cut(r) for r in Y - ours[:-1]])),
-        Table("Each round's stump", ["round", *fields, *(f"NumPy {field}" for field in fields)], stumps),
+        _by_round(
+            "Squared error left by each cut",
+            "cut",
+            CUTS,
+            np.array([errors_by_cut(r) for r in Y - ours[:-1]]),
+        ),
+        Table(
+            "Each round's stump",
+            ["round", *fields, *(f"NumPy {field}" for field in fields)],
+            stumps,
+        ),
         _by_round("Scores F after each round", "x", X, ours[1:]),
     ]
-    figure, row = panels([f"after round {r}" for r in range(1, size.rounds + 1)], per_row=3, xlabel="x")
+    figure, row = panels(
+        [f"after round {r}" for r in range(1, size.rounds + 1)], per_row=3, xlabel="x"
+    )
     for axes, fitted in zip(row, ours[1:], strict=True):
         axes.plot(X, Y, "o")
         axes.step(X, fitted, where="mid")

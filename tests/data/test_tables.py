@@ -34,7 +34,9 @@ def town():
     "rewrite",
     [
         lambda frame: frame[["sold", "size", "street"]].assign(extra="x"),
-        lambda frame: frame.astype({"street": pd.CategoricalDtype(["elm", "oak", "cedar", "birch", "ash"])}),
+        lambda frame: frame.astype(
+            {"street": pd.CategoricalDtype(["elm", "oak", "cedar", "birch", "ash"])}
+        ),
         lambda frame: frame.astype({"street": object, "size": object}),
         lambda frame: frame.convert_dtypes(),
         lambda frame: frame.convert_dtypes(dtype_backend="pyarrow"),
@@ -42,7 +44,9 @@ def town():
         lambda frame: frame.to_numpy(),
         lambda frame: pl.from_pandas(frame),
         lambda frame: pl.from_pandas(frame).cast({"street": pl.Categorical}),
-        lambda frame: pl.from_pandas(frame).cast({"street": pl.Enum(["elm", "ash", "cedar", "birch"])}),
+        lambda frame: pl.from_pandas(frame).cast(
+            {"street": pl.Enum(["elm", "ash", "cedar", "birch"])}
+        ),
     ],
 )
 def test_the_same_table_in_another_form_predicts_the_same(town, rewrite):
@@ -53,12 +57,18 @@ def test_the_same_table_in_another_form_predicts_the_same(town, rewrite):
 def test_an_unseen_category_goes_where_missing_does(town):
     frame, model, _ = town
     for missing in (None, np.nan):
-        assert_array_equal(model.predict(frame.assign(street="oak")), model.predict(frame.assign(street=missing)))
+        assert_array_equal(
+            model.predict(frame.assign(street="oak")), model.predict(frame.assign(street=missing))
+        )
 
 
 def test_a_missing_or_unreadable_column_is_named(town):
     frame, model, _ = town
-    for bad in (frame.drop(columns="size"), frame.assign(size="large"), frame.assign(size=pd.Timestamp(0))):
+    for bad in (
+        frame.drop(columns="size"),
+        frame.assign(size="large"),
+        frame.assign(size=pd.Timestamp(0)),
+    ):
         with pytest.raises(ValueError, match="'size'"):
             model.predict(bad)
     with pytest.raises(ValueError, match="2 columns"):
@@ -71,16 +81,25 @@ def test_no_rows_predict_nothing(town):
 
 
 def test_integer_labels_match_as_floats_and_as_text():
-    schema = Schema.of(trained := as_table(pd.DataFrame({"zip": [10, 2, 7]})), ["zip"]).learn_levels(trained)
+    schema = Schema.of(
+        trained := as_table(pd.DataFrame({"zip": [10, 2, 7]})), ["zip"]
+    ).learn_levels(trained)
     for column in ([2.0, np.nan, 10.0], ["2", None, "10"], pd.array([2, None, 10], "Int64")):
-        assert_array_equal(schema.encode(as_table(pd.DataFrame({"zip": column})))[:, 0], [1, np.nan, 0])
+        assert_array_equal(
+            schema.encode(as_table(pd.DataFrame({"zip": column})))[:, 0], [1, np.nan, 0]
+        )
 
 
 def test_times_are_the_same_in_every_unit_zone_and_library():
     times = pd.Series(pd.to_datetime(["2024-03-01", None, "1960-01-01"]))
     expected = [1709251200e6, np.nan, -315619200e6]
     zoned = times.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo")
-    for column in (times.astype("M8[s]"), times.astype("M8[ns]"), zoned, times.astype("timestamp[ms][pyarrow]")):
+    for column in (
+        times.astype("M8[s]"),
+        times.astype("M8[ns]"),
+        zoned,
+        times.astype("timestamp[ms][pyarrow]"),
+    ):
         assert_array_equal(encoded(column.to_frame("t")), expected)
         assert_array_equal(encoded(pl.from_pandas(column.to_frame("t"))), expected)
     dates = [datetime.date(2024, 3, 1), None, datetime.date(1960, 1, 1)]
@@ -108,7 +127,9 @@ def test_infinity_is_the_largest_value_and_nan_is_missing():
         assert_allclose(model.predict(table(x).astype(dtype)), y, atol=1e-12)
 
 
-@pytest.mark.parametrize(("low", "dtype"), [(1_700_000_000, "i8"), (1_700_000_000, "f8"), (2**23, "f4"), (2**52, "f8")])
+@pytest.mark.parametrize(
+    ("low", "dtype"), [(1_700_000_000, "i8"), (1_700_000_000, "f8"), (2**23, "f4"), (2**52, "f8")]
+)
 def test_neighbouring_values_split_exactly(low, dtype):
     X = table([low, low + 1] * 2).astype(dtype)
     assert_allclose(jb.fit(squared, X, [0, 1.0] * 2, **STUMP).predict(X), [0, 1] * 2)
@@ -136,16 +157,32 @@ def test_any_memory_layout_trains_the_same():
     frozen = X.copy()
     frozen.flags.writeable = False
     expected = jb.fit(squared, X, y, n_estimators=5).predict(X)
-    for other in (np.repeat(X, 2, axis=1)[:, ::2], np.asfortranarray(X), frozen, X.astype(">f8"), X.tolist()):
+    for other in (
+        np.repeat(X, 2, axis=1)[:, ::2],
+        np.asfortranarray(X),
+        frozen,
+        X.astype(">f8"),
+        X.tolist(),
+    ):
         assert_array_equal(jb.fit(squared, other, y, n_estimators=5).predict(other), expected)
-    for target in (y[:, None], pd.Series(y, dtype="Float64"), pl.Series(y), pd.DataFrame({"y": y}), list(y)):
+    for target in (
+        y[:, None],
+        pd.Series(y, dtype="Float64"),
+        pl.Series(y),
+        pd.DataFrame({"y": y}),
+        list(y),
+    ):
         assert_array_equal(jb.fit(squared, X, target, n_estimators=5).predict(X), expected)
 
 
 def test_one_row_and_columns_with_nothing_in_them_train():
     assert jb.fit(squared, table([1]), [4.0]).predict(table([2])) == pytest.approx(4)
-    X = pd.DataFrame({"x": [0, 1.0], "gone": np.nan, "blank": pd.Series([None, None], dtype=object)})
-    assert_allclose(jb.fit(squared, X, [0, 1.0], **STUMP).predict(X.assign(gone=1, blank="a")), [0, 1])
+    X = pd.DataFrame(
+        {"x": [0, 1.0], "gone": np.nan, "blank": pd.Series([None, None], dtype=object)}
+    )
+    assert_allclose(
+        jb.fit(squared, X, [0, 1.0], **STUMP).predict(X.assign(gone=1, blank="a")), [0, 1]
+    )
 
 
 @pytest.mark.parametrize(

@@ -25,29 +25,46 @@ class Emulator:
 
     def __init__(self, folder):
         self._folder = folder
-        self._driver_path = self._build("driver", (EMULATOR / "driver.cc").read_text(), f"-I{jax.ffi.include_dir()}")
+        self._driver_path = self._build(
+            "driver", (EMULATOR / "driver.cc").read_text(), f"-I{jax.ffi.include_dir()}"
+        )
         self.library = library = ctypes.CDLL(self._driver_path)
         handler = ctypes.cast(launcher().jaxboost_launch, ctypes.c_void_p)
         ctypes.c_void_p.in_dll(library, "real_handler").value = handler.value
-        jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.handler_without_a_stream), platform="cpu")
+        jax.ffi.register_ffi_target(
+            TARGET, jax.ffi.pycapsule(library.handler_without_a_stream), platform="cpu"
+        )
         self.backwards = ctypes.c_bool.in_dll(library, "backwards")
         self.recordable = ctypes.c_bool.in_dll(library, "recordable")
         self.kernels = cuda.Twins(Device(Driver(library, ordinal=-1), self._compile, launcher()))
 
     def _compile(self, source, defines, architecture):
         exports = "".join(
-            f"EXPORT({name})\n" for name in re.findall(r"__global__ void[^;{]*?(\w+)\([A-Z]", source.read_text())
+            f"EXPORT({name})\n"
+            for name in re.findall(r"__global__ void[^;{]*?(\w+)\([A-Z]", source.read_text())
         )
         text = f'#include "device.h"\n#include "{source}"\n{exports}'
-        return self._build("".join([source.stem, *defines]), text, *defines, self._driver_path).encode()
+        return self._build(
+            "".join([source.stem, *defines]), text, *defines, self._driver_path
+        ).encode()
 
     def _build(self, name, text, *flags):
         built = self._folder / f"{name}.so"
         if not built.exists():
-            handle, unfinished = tempfile.mkstemp(dir=self._folder)  # parallel workers share the folder
+            handle, unfinished = tempfile.mkstemp(
+                dir=self._folder
+            )  # parallel workers share the folder
             os.close(handle)
             # Fortified longjmp refuses to change stacks.
-            command = ["g++", "-std=c++17", "-O1", "-ffp-contract=off", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
+            command = [
+                "g++",
+                "-std=c++17",
+                "-O1",
+                "-ffp-contract=off",
+                "-U_FORTIFY_SOURCE",
+                "-shared",
+                "-fPIC",
+            ]
             command += [f"-I{EMULATOR}", "-xc++", "-", "-xnone", *flags, "-ldl", "-o", unfinished]
             subprocess.run(command, input=text, text=True, check=True)
             os.replace(unfinished, built)

@@ -12,7 +12,10 @@ from jaxboost import kernels as kernel_choice
 
 FITS = {
     "default": (common.poisson, {"subsample": 0.8}),
-    **{name: (common.poisson, {"method": name}) for name in ("gradient", "hybrid", "newton", "treeboost")},
+    **{
+        name: (common.poisson, {"method": name})
+        for name in ("gradient", "hybrid", "newton", "treeboost")
+    },
     "natural": (jb.Loss(common.poisson, curvature=lambda y, f: jnp.exp(f)), {"method": "natural"}),
     "best-first": (common.poisson, {"max_leaves": 12, "max_depth": None}),
     "deep, wide bins": (common.squared, {"max_depth": 10, "max_bins": 1000, "min_samples_leaf": 2}),
@@ -35,7 +38,10 @@ def table():
 @pytest.mark.parametrize(
     ("kernels", "name"),
     [
-        *(pytest.param("emulated", name, marks=[] if name == "default" else pytest.mark.thorough) for name in FITS),
+        *(
+            pytest.param("emulated", name, marks=[] if name == "default" else pytest.mark.thorough)
+            for name in FITS
+        ),
         *(pytest.param("gpu", name, marks=pytest.mark.gpu) for name in FITS),
     ],
     indirect=["kernels"],
@@ -45,12 +51,19 @@ def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypat
     y = np.minimum(y, 2) if loss is common.softmax else y.astype(float)
     # Without weights, levels with the same shares of the classes tie, and rounding would decide their order.
     weight = np.random.default_rng(1).uniform(0.5, 1.5, len(y))
-    options = {"n_estimators": 3, "max_depth": 4, "categorical_features": [2], "sample_weight": weight} | options
+    options = {
+        "n_estimators": 3,
+        "max_depth": 4,
+        "categorical_features": [2],
+        "sample_weight": weight,
+    } | options
     with jax.default_device("cpu"):
         twin = jb.fit(loss, X, y, backend="jax", **options)
     monkeypatch.setattr(kernel_choice, "choose", lambda backend: kernels)
     ours, again = (jb.fit(loss, X, y, backend="native", **options) for _ in range(2))
 
     assert (ours.feature_importance() > 0).all()
-    assert_allclose(ours.predict(X), twin.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0)
+    assert_allclose(
+        ours.predict(X), twin.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0
+    )
     assert_array_equal(ours.predict(X), again.predict(X))

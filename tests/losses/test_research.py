@@ -14,12 +14,17 @@ def test_focal_is_the_logistic_loss_scaled_by_the_miss():
     y, f = np.array([0, 1, 0, 1]), np.array([-3.0, -1.0, 0.5, 2.0])
     logistic = jb.losses.logistic().fn(y, f)
     for gamma in (0, 2):
-        np.testing.assert_allclose(focal.focal().fn(y, f, gamma), abs(y - special.expit(f)) ** gamma * logistic, 1e-5)
+        np.testing.assert_allclose(
+            focal.focal().fn(y, f, gamma), abs(y - special.expit(f)) ** gamma * logistic, 1e-5
+        )
 
 
 def test_focal_is_less_confident_and_ranks_as_well():
     figures = focal.demonstrate()
-    assert figures["mean distance from 1/2, gamma=2"] < figures["mean distance from 1/2, gamma=0"] - 0.05
+    assert (
+        figures["mean distance from 1/2, gamma=2"]
+        < figures["mean distance from 1/2, gamma=0"] - 0.05
+    )
     assert figures["test AUC, gamma=2"] > figures["test AUC, gamma=0"] - 0.01 > 0.85
 
 
@@ -43,7 +48,9 @@ def test_ordinal_learns_uneven_cut_points():
 def test_zero_inflated_is_the_mixture_likelihood():
     y, f = np.arange(4), np.array([special.logit(0.3), np.log(2)])
     losses = jax.vmap(zero_inflated.zero_inflated_poisson().fn, (0, None))(y, f)
-    np.testing.assert_allclose(np.exp(-losses), 0.3 * (y == 0) + 0.7 * stats.poisson.pmf(y, 2), 1e-5)
+    np.testing.assert_allclose(
+        np.exp(-losses), 0.3 * (y == 0) + 0.7 * stats.poisson.pmf(y, 2), 1e-5
+    )
 
 
 def test_zero_inflated_separates_the_excess_zeros_from_the_rate():

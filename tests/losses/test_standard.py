@@ -38,9 +38,17 @@ def row_losses(loss, y, f):
         (losses.huber(2.5), REAL, special.huber(2.5, REAL - SCORES)),
         (losses.quantile(0.9), REAL, (REAL - SCORES) * (0.9 - (REAL < SCORES))),
         (losses.logistic(), BITS, -stats.bernoulli.logpmf(BITS, special.expit(SCORES))),
-        (losses.logistic(), special.expit(REAL), np.logaddexp(SCORES, 0) - special.expit(REAL) * SCORES),
+        (
+            losses.logistic(),
+            special.expit(REAL),
+            np.logaddexp(SCORES, 0) - special.expit(REAL) * SCORES,
+        ),
         (losses.exponential(), BITS, np.exp(np.where(BITS, -SCORES, SCORES) / 2)),
-        (losses.poisson(), COUNTS, -stats.poisson.logpmf(COUNTS, np.exp(SCORES)) - special.gammaln(COUNTS + 1)),
+        (
+            losses.poisson(),
+            COUNTS,
+            -stats.poisson.logpmf(COUNTS, np.exp(SCORES)) - special.gammaln(COUNTS + 1),
+        ),
         (losses.gamma(), abs(REAL), -stats.expon.logpdf(abs(REAL), scale=np.exp(SCORES))),
     ],
 )
@@ -57,7 +65,9 @@ def test_tweedie_is_half_the_deviance_up_to_a_constant(x64, power):
 
 def test_vector_formulas(x64):
     f = np.column_stack([SCORES, REAL[::-1] / 2])
-    np.testing.assert_allclose(row_losses(losses.normal(), REAL, f), -stats.norm.logpdf(REAL, f[:, 0], np.exp(f[:, 1])))
+    np.testing.assert_allclose(
+        row_losses(losses.normal(), REAL, f), -stats.norm.logpdf(REAL, f[:, 0], np.exp(f[:, 1]))
+    )
     for labels in (BITS, BITS.astype(float)):
         np.testing.assert_allclose(
             row_losses(losses.softmax(2), labels, f), -special.log_softmax(f, 1)[range(50), BITS]
@@ -68,7 +78,9 @@ def test_the_normal_curvature_is_the_expected_hessian(x64):
     loss, f = losses.normal(), jnp.array([1.0, 0.4])
     z, weights = special.roots_hermitenorm(5)
     hessians = jax.vmap(jax.hessian(loss.fn, 1), (0, None))(f[0] + jnp.exp(f[1]) * z, f)
-    np.testing.assert_allclose(np.average(hessians, 0, weights), np.diag(loss.curvature(0.0, f)), atol=1e-12)
+    np.testing.assert_allclose(
+        np.average(hessians, 0, weights), np.diag(loss.curvature(0.0, f)), atol=1e-12
+    )
 
 
 @pytest.mark.parametrize(("n", "scale"), [(1, 1), (49, 1), (50, 2000)])
@@ -90,13 +102,20 @@ def test_lambdarank_weighs_pairs_by_the_ndcg_of_a_swap_and_ignores_padding(x64):
 
     pairs = [(i, j) for i, j in itertools.permutations(range(4), 2) if y[i] > y[j]]
     expected = sum(cost(i, j) * np.logaddexp(f[j] - f[i], 0) for i, j in pairs)
-    assert losses.lambdarank().fn(np.r_[y, 9, 0], SCORES[:6], np.arange(6) < 4) == pytest.approx(expected)
+    assert losses.lambdarank().fn(np.r_[y, 9, 0], SCORES[:6], np.arange(6) < 4) == pytest.approx(
+        expected
+    )
 
 
 def test_lambdarank_ignores_row_order_and_groups_with_nothing_to_rank(x64):
     loss, mask = jax.jit(losses.lambdarank().fn), np.ones(50, bool)
     assert loss(COUNTS, SCORES, mask) == pytest.approx(loss(COUNTS[::-1], SCORES[::-1], mask))
-    assert loss(0 * COUNTS, SCORES, mask) == loss(0 * COUNTS + 2, SCORES, mask) == loss(COUNTS, SCORES, ~mask) == 0
+    assert (
+        loss(0 * COUNTS, SCORES, mask)
+        == loss(0 * COUNTS + 2, SCORES, mask)
+        == loss(COUNTS, SCORES, ~mask)
+        == 0
+    )
     assert np.isfinite(loss(1000 * COUNTS, SCORES, mask))
 
 
@@ -104,7 +123,16 @@ def test_lambdarank_ignores_row_order_and_groups_with_nothing_to_rank(x64):
 @pytest.mark.parametrize(
     "loss",
     [
-        *(make() for make in (losses.huber, losses.logistic, losses.exponential, losses.poisson, losses.gamma)),
+        *(
+            make()
+            for make in (
+                losses.huber,
+                losses.logistic,
+                losses.exponential,
+                losses.poisson,
+                losses.gamma,
+            )
+        ),
         *(losses.tweedie(), losses.normal(), losses.softmax(2), losses.quantile([0.1, 0.9])),
     ],
 )
@@ -115,8 +143,12 @@ def test_values_and_derivatives_are_finite_at_extreme_scores(x64, loss, dtype):
 
         return row(f), jax.grad(row)(f), jax.hessian(row)(f)
 
-    cases = np.array(list(itertools.product([0, 1], *[[-1e4, -100, 0, 100, 1e4]] * loss.n_outputs)), dtype)
-    assert all(np.isfinite(part).all() for part in jax.jit(jax.vmap(everything))(cases[:, 0], cases[:, 1:]))
+    cases = np.array(
+        list(itertools.product([0, 1], *[[-1e4, -100, 0, 100, 1e4]] * loss.n_outputs)), dtype
+    )
+    assert all(
+        np.isfinite(part).all() for part in jax.jit(jax.vmap(everything))(cases[:, 0], cases[:, 1:])
+    )
 
 
 def test_logistic_keeps_the_gradient_of_a_well_fitted_row():
@@ -170,10 +202,14 @@ def test_bad_settings_are_refused(make, message):
 
 def test_friedmans_delta_is_a_weighted_quantile_that_is_never_zero(x64):
     def delta(level, y, w):
-        return losses.huber(quantile=level).refresh(jnp.asarray(y), jnp.zeros(len(y)), jnp.asarray(w))["delta"]
+        return losses.huber(quantile=level).refresh(
+            jnp.asarray(y), jnp.zeros(len(y)), jnp.asarray(w)
+        )["delta"]
 
     for level in (0.3, 0.9, 1):
-        assert delta(level, REAL, COUNTS) == np.quantile(abs(REAL), level, weights=COUNTS, method="inverted_cdf")
+        assert delta(level, REAL, COUNTS) == np.quantile(
+            abs(REAL), level, weights=COUNTS, method="inverted_cdf"
+        )
     assert delta(0.5, [0.0, 0.0, 0.0, 2.0, 5.0], np.ones(5)) == 2
 
 
@@ -190,13 +226,17 @@ def test_friedmans_delta_is_a_weighted_quantile_that_is_never_zero(x64):
 def test_the_link_turns_the_best_score_into_the_mean(x64, loss, y):
     best = special.logit(y.mean()) if loss.link == "sigmoid" else np.log(y.mean())
     assert jb.links.apply(loss.link, best) == pytest.approx(y.mean())
-    assert jax.grad(lambda f: loss.fn(y, f, **loss.args or {}).mean())(best) == pytest.approx(0, abs=1e-12)
+    assert jax.grad(lambda f: loss.fn(y, f, **loss.args or {}).mean())(best) == pytest.approx(
+        0, abs=1e-12
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-4, 1, 1e5])
 def test_a_list_of_quantiles_is_calibrated_and_never_crosses(scale):
     noise = np.random.default_rng(1).normal(size=(2, N))
-    y, y_test = (scale * (5 * x[:, 0] + (1.2 + x[:, 1]) * e) for x, e in zip((X, X_TEST), noise, strict=True))
+    y, y_test = (
+        scale * (5 * x[:, 0] + (1.2 + x[:, 1]) * e) for x, e in zip((X, X_TEST), noise, strict=True)
+    )
     levels = [0.1, 0.5, 0.52, 0.9]
     quantiles = jb.fit(losses.quantile(levels), X, y, max_depth=2).predict(X_TEST)
     assert (np.diff(quantiles) >= 0).all()
@@ -205,7 +245,10 @@ def test_a_list_of_quantiles_is_calibrated_and_never_crosses(scale):
 
 def test_friedmans_huber_ignores_outliers_at_any_scale():
     y = X[:, 0] + 0.1 * np.random.default_rng(1).standard_cauchy(N)
-    small, large = (jb.fit(losses.huber(quantile=0.8), X, s * y, max_depth=2).predict(X_TEST) / s for s in (1, 2**20))
+    small, large = (
+        jb.fit(losses.huber(quantile=0.8), X, s * y, max_depth=2).predict(X_TEST) / s
+        for s in (1, 2**20)
+    )
     assert abs(small - X_TEST[:, 0]).mean() < 0.05
     np.testing.assert_allclose(small, large, atol=1e-6)
 

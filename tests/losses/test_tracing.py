@@ -12,14 +12,18 @@ from scipy.special import expit
 
 import jaxboost as jb
 from jaxboost.data.rows import Rows
-from jaxboost.losses.binding import bind
+from jaxboost.objectives.binding import bind
 from jaxboost.sharding.deal import Deal
 
 
 def derivatives(loss, y, f):
     with jax.enable_x64(True):
-        objective = bind(jb.Loss(loss), Rows.of(table(f), y), np.dtype(float), Deal.whole(len(f)), {})
-        results = jax.jit(lambda o, f: (o.losses(f), *o.derivatives(f)))(objective, np.array([f], float))
+        objective = bind(
+            jb.Loss(loss), Rows.of(table(f), y), np.dtype(float), Deal.whole(len(f)), {}
+        )
+        results = jax.jit(lambda o, f: (o.losses(f), *o.derivatives(f)))(
+            objective, np.array([f], float)
+        )
     return [np.ravel(result) for result in results]
 
 
@@ -91,7 +95,9 @@ def test_a_captured_array_serves_both_precisions_and_the_users_own_jit(dtypes):
     loss = lambda y, f: jnp.sum((scales * y - f) ** 2)
     own = jax.jit(lambda f: loss(1.0, f))
     for dtype in dtypes:
-        assert start(loss, dtype) == pytest.approx(scales.sum(), rel=1e-6 if dtype == "float32" else 1e-14)
+        assert start(loss, dtype) == pytest.approx(
+            scales.sum(), rel=1e-6 if dtype == "float32" else 1e-14
+        )
         assert own(0.0) == pytest.approx(5)
     assert not jax.config.jax_enable_x64
 
@@ -101,7 +107,9 @@ def test_unsigned_and_boolean_labels_act_as_floats():
     loss = lambda y, f: jnp.exp(-(2 * y - 1) * f)
     expected = jb.fit(loss, X, (z > 0).astype(float), n_estimators=5).predict(X)
     for dtype in (np.uint8, bool):
-        assert_allclose(jb.fit(loss, X, (z > 0).astype(dtype), n_estimators=5).predict(X), expected, atol=1e-12)
+        assert_allclose(
+            jb.fit(loss, X, (z > 0).astype(dtype), n_estimators=5).predict(X), expected, atol=1e-12
+        )
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,9 @@ from numpy.testing import assert_allclose
 import jaxboost as jb
 
 
-@pytest.mark.parametrize("y", [[1, 10, 99, 200, 500, 900], [10, 10, 500, 500, 500, 500], [10, 10, 10, 10, 500, 500]])
+@pytest.mark.parametrize(
+    "y", [[1, 10, 99, 200, 500, 900], [10, 10, 500, 500, 500, 500], [10, 10, 10, 10, 500, 500]]
+)
 def test_absolute_loss_gives_group_medians(y):
     X = table(np.array(y) > 100)
     model = jb.fit(absolute, X, np.array(y, float), n_estimators=1, learning_rate=1, max_depth=1)
@@ -48,14 +50,18 @@ def test_the_fit_scales_and_shifts_with_the_target(loss, scale, shift):
     y = np.floor(X[:, 0]).clip(-2, 1)
     expected = jb.fit(loss, X, y).predict(X)
     assert_allclose(expected, y, atol=0.01)
-    assert_allclose((jb.fit(loss, X, y * scale + shift).predict(X) - shift) / scale, expected, atol=1e-5)
+    assert_allclose(
+        (jb.fit(loss, X, y * scale + shift).predict(X) - shift) / scale, expected, atol=1e-5
+    )
 
 
 @pytest.mark.parametrize("loss", [squared, absolute])
 def test_scaling_the_weights_changes_nothing(loss):
     X, y = regression()
     w = np.random.default_rng(0).uniform(0.5, 2, len(y))
-    first, second = (jb.fit(loss, X, y, sample_weight=w * s, n_estimators=10).predict(X) for s in (1, 2.0**-40))
+    first, second = (
+        jb.fit(loss, X, y, sample_weight=w * s, n_estimators=10).predict(X) for s in (1, 2.0**-40)
+    )
     assert_allclose(first, second, atol=1e-9)
 
 
@@ -73,7 +79,9 @@ def test_packing_neither_blinds_the_splits_nor_makes_any_up(reg_lambda):
     X[:, 0] = np.arange(len(X)) == 0
     y, weight = 1.0 * (X[:, 1] > 0), np.random.default_rng(0).uniform(0.5, 2, len(X))
     options = STUMP | {"max_depth": 3, "reg_lambda": reg_lambda, "init": 0}
-    assert_allclose(jb.fit(squared, X, y + 1e9 * X[:, 0], **options).predict(X)[1:], y[1:], atol=1e-9)
+    assert_allclose(
+        jb.fit(squared, X, y + 1e9 * X[:, 0], **options).predict(X)[1:], y[1:], atol=1e-9
+    )
     options["reg_lambda"] = reg_lambda and None
     assert jb.fit(squared, X, y, sample_weight=weight, **options).history["n_leaves"] == [2]
 
@@ -81,8 +89,12 @@ def test_packing_neither_blinds_the_splits_nor_makes_any_up(reg_lambda):
 def test_packed_rows_fit_as_well_as_exact_ones():
     X, y = regression(70_000)
     y *= np.where(X[:, 2] > 1, 1, 1e-4)  # most rows are too small for the grid that the others set
-    unrounded = dataclasses.replace(jb.methods.auto, split=lambda r: jb.methods.safe_splits(r)._replace(exact=True))
-    packed, exact = (jb.fit(squared, X, y, method=method, n_estimators=20) for method in ("auto", unrounded))
+    unrounded = dataclasses.replace(
+        jb.methods.auto, split=lambda r: jb.methods.safe_splits(r)._replace(exact=True)
+    )
+    packed, exact = (
+        jb.fit(squared, X, y, method=method, n_estimators=20) for method in ("auto", unrounded)
+    )
     assert 0 < abs(packed.forest.gain[0] / exact.forest.gain[0] - 1) < 0.01
     for rows in (X[:, 2] > 1, X[:, 2] <= 1):
         errors = [np.mean((model.predict(X) - y)[rows] ** 2) for model in (packed, exact)]

@@ -41,7 +41,9 @@ def regularised_newton_round(f, w, strength, floor):
 def test_regularised_newton_follows_the_formula(strength, floor, weighted):
     w = np.linspace(0.5, 3, len(Y)) if weighted else np.ones(len(Y))
     method = regularised_newton(strength, floor)
-    model = jb.fit(charbonnier, X, Y, method=method, n_estimators=6, learning_rate=1, sample_weight=w, **STUMPS)
+    model = jb.fit(
+        charbonnier, X, Y, method=method, n_estimators=6, learning_rate=1, sample_weight=w, **STUMPS
+    )
     f = np.full(len(Y), model.f0)
     for stage in model.staged_predict(X):
         f = regularised_newton_round(f, w, strength, floor)
@@ -52,7 +54,9 @@ def test_regularised_newton_converges_where_undamped_newton_diverges():
     options = {"n_estimators": 3, "learning_rate": 1, "max_depth": 4, "min_samples_leaf": 1}
     with pytest.warns(RuntimeWarning, match="training loss rose"):
         jb.fit(charbonnier, X, Y, method=regularised_newton(strength=0), **options)
-    losses = jb.fit(charbonnier, X, Y, method=regularised_newton(), **options | {"n_estimators": 30}).history
+    losses = jb.fit(
+        charbonnier, X, Y, method=regularised_newton(), **options | {"n_estimators": 30}
+    ).history
     assert (np.diff(losses["train_loss"]) < 0).all()
 
 
@@ -60,11 +64,15 @@ def test_regularised_newton_damps_the_diagonal_of_a_full_hessian():
     A, y = np.array([[2.0, 1.0], [1.0, 3.0]]), np.column_stack([Y, -2 * Y + X[:, 2]])
     loss = jb.Loss(lambda y, f: (f - y) @ A @ (f - y) / 2, n_outputs=2)
     method = regularised_newton(floor=0)
-    model = jb.fit(loss, X, y, method=method, hessian="full", n_estimators=1, learning_rate=1, **STUMPS)
+    model = jb.fit(
+        loss, X, y, method=method, hessian="full", n_estimators=1, learning_rate=1, **STUMPS
+    )
     g = (model.f0 - y) @ A
     damped = A + np.mean(np.sum(g**2, axis=1)) ** 0.25 * np.eye(2)
     moves, leaf = np.unique(model.predict(X) - model.f0, axis=0, return_inverse=True)
-    np.testing.assert_allclose(moves, [-np.linalg.solve(damped, g[leaf == k].mean(0)) for k in (0, 1)], rtol=1e-9)
+    np.testing.assert_allclose(
+        moves, [-np.linalg.solve(damped, g[leaf == k].mean(0)) for k in (0, 1)], rtol=1e-9
+    )
 
 
 def cauchy(y, f):
@@ -79,8 +87,12 @@ def trboost_round(f, alpha, beta):
     def value(node):
         return -g[node].sum() / (h[node].sum() + alpha * node.sum() + beta)
 
-    move = best_stump(lambda node: -g[node].sum() * value(node) - h[node].sum() * value(node) ** 2 / 2, value)
-    return move, np.sum(np.log1p((r + move) ** 2) - np.log1p(r**2)) / np.sum(g * move + h * move**2 / 2)
+    move = best_stump(
+        lambda node: -g[node].sum() * value(node) - h[node].sum() * value(node) ** 2 / 2, value
+    )
+    return move, np.sum(np.log1p((r + move) ** 2) - np.log1p(r**2)) / np.sum(
+        g * move + h * move**2 / 2
+    )
 
 
 @pytest.mark.parametrize(("eta", "drops"), [(0.01, False), (0.5, True)])
@@ -95,7 +107,9 @@ def test_trboost_follows_the_formula(eta, drops):
         if not 0.9 < ratio < 1.1:
             alpha, beta = 1.2 * alpha, 1.2 * beta
         np.testing.assert_allclose(stage, f, rtol=1e-9)
-        np.testing.assert_allclose([history["ratio"][t], history["alpha"][t]], [ratio, alpha], rtol=1e-9)
+        np.testing.assert_allclose(
+            [history["ratio"][t], history["alpha"][t]], [ratio, alpha], rtol=1e-9
+        )
     assert (history["rho"] == 0).any() == drops
     assert 1 < len(set(history["alpha"])) < 15
 
@@ -109,7 +123,9 @@ def accelerated_stages(rounds, rate):
     now = 0
     for _ in range(rounds):
         r = Y - Q
-        tree = best_stump(lambda node, r=r: r[node].sum() ** 2 / node.sum(), lambda node, r=r: r[node].mean())
+        tree = best_stump(
+            lambda node, r=r: r[node].sum() ** 2 / node.sum(), lambda node, r=r: r[node].mean()
+        )
         following = (1 + np.sqrt(1 + 4 * now**2)) / 2
         c, new = (1 - now) / following, Q + rate * tree
         F, Q, now = new, (1 - c) * new + c * F, following
@@ -117,13 +133,27 @@ def accelerated_stages(rounds, rate):
 
 
 def fit_accelerated(y_valid, **options):
-    return jb.fit(squared, X, Y, method=accelerated(), reg_lambda=0, eval_set=(X, y_valid), **STUMPS, **options)
+    return jb.fit(
+        squared,
+        X,
+        Y,
+        method=accelerated(),
+        reg_lambda=0,
+        eval_set=(X, y_valid),
+        **STUMPS,
+        **options,
+    )
 
 
 def test_accelerated_follows_the_recursion_at_every_stage():
-    model, expected = fit_accelerated(Y, n_estimators=20), np.array(list(accelerated_stages(20, 0.1)))
+    model, expected = (
+        fit_accelerated(Y, n_estimators=20),
+        np.array(list(accelerated_stages(20, 0.1))),
+    )
     np.testing.assert_allclose(list(model.staged_predict(X)), expected, rtol=1e-9)
-    np.testing.assert_allclose([model.predict(X, n_estimators=t + 1) for t in range(20)], expected, rtol=1e-9)
+    np.testing.assert_allclose(
+        [model.predict(X, n_estimators=t + 1) for t in range(20)], expected, rtol=1e-9
+    )
     for key in ("train_loss", "valid_loss"):
         np.testing.assert_allclose(model.history[key], squared(Y, expected).mean(1), rtol=1e-9)
 

@@ -26,13 +26,28 @@ def test_worked_example(method):
     assert_allclose(model.predict(X), [7.103637] * 6 + [7.612045] * 4, atol=1e-6)
 
 
-@pytest.mark.parametrize(("reg_lambda", "gamma", "min_child_weight"), [(1, 0, 1), (5, 0.5, 3), (0.1, 2, 0)])
+@pytest.mark.parametrize(
+    ("reg_lambda", "gamma", "min_child_weight"), [(1, 0, 1), (5, 0.5, 3), (0.1, 2, 0)]
+)
 def test_newton_gives_xgboost_scores(reg_lambda, gamma, min_child_weight):
     X, z = regression(800, levels=8)
     X[np.random.default_rng(1).random(X.shape) < 0.15] = np.nan
-    shared = {"reg_lambda": reg_lambda, "gamma": gamma, "min_child_weight": min_child_weight, "max_depth": 3}
-    ours = jb.fit(logistic, X, z > 0, method="newton", n_estimators=20, min_samples_leaf=1, init=0, **shared)
-    params = {"objective": "binary:logistic", "base_score": 0.5, "eta": 0.1, "tree_method": "hist", "nthread": 1}
+    shared = {
+        "reg_lambda": reg_lambda,
+        "gamma": gamma,
+        "min_child_weight": min_child_weight,
+        "max_depth": 3,
+    }
+    ours = jb.fit(
+        logistic, X, z > 0, method="newton", n_estimators=20, min_samples_leaf=1, init=0, **shared
+    )
+    params = {
+        "objective": "binary:logistic",
+        "base_score": 0.5,
+        "eta": 0.1,
+        "tree_method": "hist",
+        "nthread": 1,
+    }
     theirs = xgboost.train(params | shared, xgboost.DMatrix(X, z > 0), 20)
     assert_allclose(ours.predict(X), theirs.inplace_predict(X, predict_type="margin"), atol=1e-3)
 
@@ -40,9 +55,21 @@ def test_newton_gives_xgboost_scores(reg_lambda, gamma, min_child_weight):
 @pytest.mark.parametrize("shape", [{"max_depth": 3}, {"max_depth": None, "max_leaves": 6}])
 def test_hybrid_gives_scikit_learn_scores(shape):
     X, z = regression(800, levels=8)
-    ours = jb.fit(logistic, X, z > 0, method="hybrid", n_estimators=20, min_samples_leaf=5, reg_lambda=0, **shape)
+    ours = jb.fit(
+        logistic,
+        X,
+        z > 0,
+        method="hybrid",
+        n_estimators=20,
+        min_samples_leaf=5,
+        reg_lambda=0,
+        **shape,
+    )
     theirs = GradientBoostingClassifier(
-        n_estimators=20, min_samples_leaf=5, max_depth=shape["max_depth"], max_leaf_nodes=shape.get("max_leaves")
+        n_estimators=20,
+        min_samples_leaf=5,
+        max_depth=shape["max_depth"],
+        max_leaf_nodes=shape.get("max_leaves"),
     )
     assert_allclose(ours.predict(X), theirs.fit(X, z > 0).decision_function(X), atol=1e-3)
 
@@ -52,11 +79,22 @@ def test_rho_is_scipys_minimum(method):
     X, z = regression()
     rng = np.random.default_rng(0)
     y, w = rng.poisson(np.exp(z)), rng.uniform(0.5, 2, len(z))
-    model = jb.fit(poisson, X, y, sample_weight=w, method=method, line_search=True, n_estimators=3, reg_lambda=20)
+    model = jb.fit(
+        poisson,
+        X,
+        y,
+        sample_weight=w,
+        method=method,
+        line_search=True,
+        n_estimators=3,
+        reg_lambda=20,
+    )
     scores = [np.full(len(y), model.f0), *model.staged_predict(X)]
     for before, after, rho in zip(scores, scores[1:], model.history["rho"], strict=False):
         tree = (after - before) / (0.1 * rho)
-        best = minimize_scalar(lambda t, F, d: w @ (np.exp(F + t * d) - y * (F + t * d)), (0, 1), args=(before, tree))
+        best = minimize_scalar(
+            lambda t, F, d: w @ (np.exp(F + t * d) - y * (F + t * d)), (0, 1), args=(before, tree)
+        )
         assert rho == pytest.approx(best.x, rel=1e-6)
 
 
@@ -65,14 +103,19 @@ def test_treeboost_leaves_are_weighted_medians():
     w = np.random.default_rng(0).uniform(0.5, 2, len(y))
     model = jb.fit(absolute, X, y, sample_weight=w, method="treeboost", **STUMP | {"max_depth": 3})
     leaf = leaf_of(model, X)
-    medians = [np.quantile(y[leaf == k], 0.5, weights=w[leaf == k], method="inverted_cdf") for k in range(8)]
+    medians = [
+        np.quantile(y[leaf == k], 0.5, weights=w[leaf == k], method="inverted_cdf")
+        for k in range(8)
+    ]
     assert_allclose(model.predict(X), np.array(medians)[leaf], atol=1e-12)
 
 
 def test_default_lambda_is_one_typical_row():
     X, y, w = table([0, 0, 1, 1]), np.array([0.0, 0, 1, 1]), np.array([1.0, 5, 2, 4])
     for method in ("gradient", "newton"):
-        model = jb.fit(squared, X, y, sample_weight=w, method=method, n_estimators=1, learning_rate=1)
+        model = jb.fit(
+            squared, X, y, sample_weight=w, method=method, n_estimators=1, learning_rate=1
+        )
         typical = w.mean() if method == "gradient" else np.minimum(w, np.percentile(w, 99)).mean()
         assert_allclose(model.predict(X)[-1], 0.5 + 3 / (6 + typical))
 

@@ -115,7 +115,9 @@ def linear(table):
 @pytest.fixture(scope="session")
 def fit_like(table):
     """Fits the table with columns replaced, which reuses the compiled code of `regression`."""
-    return lambda y=table[1], options=None, **columns: fitted(squared, table[0].assign(**columns), y, **options or {})
+    return lambda y=table[1], options=None, **columns: fitted(
+        squared, table[0].assign(**columns), y, **options or {}
+    )
 
 
 @pytest.fixture(scope="session")
@@ -124,7 +126,16 @@ def too_fine(table, fit_like):
     return fit_like(size=2.0**24 + (table[1] > 0))
 
 
-TREES = ["regression", "with_margin", "no_rounds", "no_splits", "binary", "classes", "vector_leaves", "momentum"]
+TREES = [
+    "regression",
+    "with_margin",
+    "no_rounds",
+    "no_splits",
+    "binary",
+    "classes",
+    "vector_leaves",
+    "momentum",
+]
 
 
 @pytest.fixture(params=TREES)
@@ -145,9 +156,15 @@ def awkward_rows():
         rng, n, forest = np.random.default_rng(1), 1000, case.model.forest
         X = case.X.iloc[rng.integers(len(case.X), size=n)].reset_index(drop=True)
         for j, name in enumerate(["size", "steps"]):
-            cuts = forest.threshold[(forest.feature == j) & np.isfinite(forest.threshold)].astype(np.float32)
-            values = np.concatenate([cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf), [np.nan, 3]])
-            X[name] = rng.choice(values[~(abs(values) < 1e-30) | (values == 0)], n)  # XLA reads subnormals as 0
+            cuts = forest.threshold[(forest.feature == j) & np.isfinite(forest.threshold)].astype(
+                np.float32
+            )
+            values = np.concatenate(
+                [cuts, np.nextafter(cuts, np.inf), np.nextafter(cuts, -np.inf), [np.nan, 3]]
+            )
+            X[name] = rng.choice(
+                values[~(abs(values) < 1e-30) | (values == 0)], n
+            )  # XLA reads subnormals as 0
         if "town" in X:
             X["town"] = X["town"].astype(object).mask(rng.random(n) < 0.1, "nowhere")
             X["code"] = X["code"].astype(float).mask(rng.random(n) < 0.1, 5.0)

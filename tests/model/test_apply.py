@@ -23,7 +23,9 @@ def test_vmap_over_rows_and_over_models(classes):
     model, matrix = classes.model, classes.model.encode(classes.X)
     np.testing.assert_allclose(jax.vmap(model.apply)(matrix), classes.raw(), atol=1e-5)
     shifted = dataclasses.replace(model, constant=model.constant + 1)
-    both = jax.vmap(lambda model: model.apply(matrix))(jax.tree.map(lambda *x: jnp.stack(x), model, shifted))
+    both = jax.vmap(lambda model: model.apply(matrix))(
+        jax.tree.map(lambda *x: jnp.stack(x), model, shifted)
+    )
     np.testing.assert_allclose(both, [classes.raw(), classes.raw() + 1], atol=1e-5)
 
 
@@ -35,8 +37,14 @@ def test_the_gradient_in_a_leaf_is_its_rows_times_its_step(regression):
 
 
 def test_jit_tells_models_apart_by_their_splits(regression):
-    model, matrix, apply = regression.model, regression.model.encode(regression.X), jax.jit(jb.Model.apply)
-    moved = dataclasses.replace(model, forest=dataclasses.replace(model.forest, threshold=model.forest.threshold + 1))
+    model, matrix, apply = (
+        regression.model,
+        regression.model.encode(regression.X),
+        jax.jit(jb.Model.apply),
+    )
+    moved = dataclasses.replace(
+        model, forest=dataclasses.replace(model.forest, threshold=model.forest.threshold + 1)
+    )
     for each in (model, moved):
         np.testing.assert_allclose(apply(each, matrix), each.predict(regression.X), atol=1e-5)
 
@@ -46,8 +54,12 @@ def test_a_model_that_comes_out_of_jit_is_a_whole_model(request, name, tmp_path)
     case = request.getfixturevalue(name)
     model = jax.jit(lambda model: model)(case.model)
     model.save(tmp_path / "model")
-    np.testing.assert_array_equal(jb.load(tmp_path / "model").predict(case.X), model.predict(case.X), strict=True)
-    np.testing.assert_allclose(list(model.staged_predict(case.X, raw=True))[-1], case.raw(), atol=1e-5)
+    np.testing.assert_array_equal(
+        jb.load(tmp_path / "model").predict(case.X), model.predict(case.X), strict=True
+    )
+    np.testing.assert_allclose(
+        list(model.staged_predict(case.X, raw=True))[-1], case.raw(), atol=1e-5
+    )
     np.testing.assert_allclose(model.shap_values(case.X).sum(-1), case.raw(), atol=1e-5)
 
 
@@ -55,12 +67,16 @@ def test_labels_that_are_numbers_stand_for_themselves(regression):
     X = regression.X.assign(town=None)
     matrix = X.astype(float).to_numpy()
     np.testing.assert_array_equal(regression.model.encode(X), matrix)
-    np.testing.assert_allclose(regression.model.apply(matrix), regression.model.predict(matrix), atol=1e-5)
+    np.testing.assert_allclose(
+        regression.model.apply(matrix), regression.model.predict(matrix), atol=1e-5
+    )
 
 
 def test_margins(with_margin):
     model, _, X, _, margin = with_margin
-    np.testing.assert_allclose(model.apply(X, base_margin=margin), model.predict(X, base_margin=margin), atol=1e-5)
+    np.testing.assert_allclose(
+        model.apply(X, base_margin=margin), model.predict(X, base_margin=margin), atol=1e-5
+    )
     with pytest.raises(ValueError, match="fitted with a base_margin"):
         model.apply(X)
     with pytest.raises(ValueError, match=r"base_margin must be one number or have shape \(600,\)"):

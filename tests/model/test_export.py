@@ -22,7 +22,9 @@ def in_onnx(model, matrix, dtype="float32", base_margin=0):
     onnx.checker.check_model(proto, full_check=True)
     inputs = {"X": matrix.astype(dtype)}
     if model.needs_margin:
-        inputs["base_margin"] = np.zeros((len(matrix), 1), dtype) + np.reshape(base_margin, (-1, 1)).astype(dtype)
+        inputs["base_margin"] = np.zeros((len(matrix), 1), dtype) + np.reshape(
+            base_margin, (-1, 1)
+        ).astype(dtype)
     (scores,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(["scores"], inputs)
     assert scores.shape == (len(matrix), model.n_outputs)
     return scores[:, 0] if model.n_outputs == 1 else scores
@@ -35,12 +37,17 @@ def served(request):
 
 def test_scores_match_on_training_rows_and_on_thresholds(trees, served, awkward_rows):
     for X in (trees.X, awkward_rows(trees)):
-        np.testing.assert_allclose(served(trees.model, trees.model.encode(X)), trees.raw(X), **FLOAT32)
+        np.testing.assert_allclose(
+            served(trees.model, trees.model.encode(X)), trees.raw(X), **FLOAT32
+        )
 
 
 def test_unknown_codes_go_where_missing_values_do(regression, served):
     matrix = regression.model.encode(regression.X)
-    matrix[:, 2], matrix[:, 3] = np.resize([70, 5000, -1], len(matrix)), np.resize([1, 101], len(matrix))
+    matrix[:, 2], matrix[:, 3] = (
+        np.resize([70, 5000, -1], len(matrix)),
+        np.resize([1, 101], len(matrix)),
+    )
     expected = regression.raw(regression.X.assign(town=None, code=None))
     np.testing.assert_allclose(served(regression.model, matrix), expected, **FLOAT32)
 
@@ -48,7 +55,9 @@ def test_unknown_codes_go_where_missing_values_do(regression, served):
 def test_a_margin_is_added_to_f0(with_margin, served):
     model, _, X, _, margin = with_margin
     expected = model.predict(X, base_margin=margin)
-    np.testing.assert_allclose(served(model, model.encode(X), base_margin=margin), expected, **FLOAT32)
+    np.testing.assert_allclose(
+        served(model, model.encode(X), base_margin=margin), expected, **FLOAT32
+    )
 
 
 def test_thousands_of_levels(fit_like, served):
@@ -57,8 +66,13 @@ def test_thousands_of_levels(fit_like, served):
     levels = tuple(f"town {t}" for t in range(3000))
     schema = dataclasses.replace(model.schema, levels=((), (), levels, *model.schema.levels[3:]))
     forest = forest.widened(128, 1)
-    forest.subset[forest.feature == 2, 3:] = rng.integers(2**32, size=((forest.feature == 2).sum(), 125))
-    model, X = dataclasses.replace(model, schema=schema, forest=forest), case.X.assign(town=rng.choice(levels, 600))
+    forest.subset[forest.feature == 2, 3:] = rng.integers(
+        2**32, size=((forest.feature == 2).sum(), 125)
+    )
+    model, X = (
+        dataclasses.replace(model, schema=schema, forest=forest),
+        case.X.assign(town=rng.choice(levels, 600)),
+    )
     np.testing.assert_allclose(served(model, model.encode(X)), model.predict(X), **FLOAT32)
 
 
@@ -79,11 +93,15 @@ def test_vector_leaves_that_agree_in_one_output_stay_apart(vector_leaves, served
         weight=np.ones(3),
     )
     model = dataclasses.replace(model, forest=two_splits)
-    np.testing.assert_allclose(served(model, model.encode(X)), model.predict(X, raw=True), **FLOAT32)
+    np.testing.assert_allclose(
+        served(model, model.encode(X)), model.predict(X, raw=True), **FLOAT32
+    )
 
 
 def test_xgboost_reads_frames_by_their_labels(classes):
-    X = classes.X.assign(town=classes.X["town"].cat.reorder_categories(classes.X["town"].cat.categories[::-1]))
+    X = classes.X.assign(
+        town=classes.X["town"].cat.reorder_categories(classes.X["town"].cat.categories[::-1])
+    )
     scores = classes.model.to_xgboost().predict(xgboost.DMatrix(X, enable_categorical=True))
     np.testing.assert_allclose(scores, classes.raw(), **FLOAT32)
 
@@ -92,20 +110,28 @@ def test_xgboost_keeps_rounds_and_covers(classes):
     booster, matrix = classes.model.to_xgboost(), classes.model.encode(classes.X)
     assert booster.num_boosted_rounds() == classes.model.n_estimators
     expected = classes.model.predict(classes.X, raw=True, n_estimators=5)
-    np.testing.assert_allclose(booster.inplace_predict(matrix, iteration_range=(0, 5)), expected, **FLOAT32)
-    contributions = booster.predict(xgboost.DMatrix(matrix, feature_names=booster.feature_names), pred_contribs=True)
+    np.testing.assert_allclose(
+        booster.inplace_predict(matrix, iteration_range=(0, 5)), expected, **FLOAT32
+    )
+    contributions = booster.predict(
+        xgboost.DMatrix(matrix, feature_names=booster.feature_names), pred_contribs=True
+    )
     np.testing.assert_allclose(contributions, classes.model.shap_values(classes.X), **FLOAT32)
 
 
 def test_names_that_xgboost_bans_are_left_out(regression):
     schema = dataclasses.replace(regression.model.schema, names=("a<b", "x[0]", "ü", '"', "$"))
     model = dataclasses.replace(regression.model, schema=schema)
-    np.testing.assert_allclose(in_xgboost(model, regression.model.encode(regression.X)), regression.raw(), **FLOAT32)
+    np.testing.assert_allclose(
+        in_xgboost(model, regression.model.encode(regression.X)), regression.raw(), **FLOAT32
+    )
 
 
 def test_infinities_in_onnx(fit_like, table):
     case = fit_like(size=np.array([-np.inf, 0, np.nan, np.inf])[np.digitize(table[1], [-1, 0, 1])])
-    np.testing.assert_allclose(in_onnx(case.model, case.model.encode(case.X)), case.raw(), **FLOAT32)
+    np.testing.assert_allclose(
+        in_onnx(case.model, case.model.encode(case.X)), case.raw(), **FLOAT32
+    )
 
 
 def test_bins_that_float32_merges_are_refused_by_name(too_fine, served):
@@ -122,7 +148,9 @@ def test_labels_that_xgboost_cannot_hold(fit_like, table):
     case = fit_like(code=pd.Categorical(table[0]["code"].astype(float) / 10 - 1))
     with pytest.raises(ValueError, match="'code' has other numbers"):
         case.model.to_xgboost()
-    np.testing.assert_allclose(in_onnx(case.model, case.model.encode(case.X)), case.raw(), **FLOAT32)
+    np.testing.assert_allclose(
+        in_onnx(case.model, case.model.encode(case.X)), case.raw(), **FLOAT32
+    )
 
 
 @pytest.mark.parametrize("scale", [1e-60, 1e60])

@@ -48,11 +48,16 @@ def rewrite(path, change):
 def test_a_loaded_model_is_the_same_bit_for_bit(case, path, awkward_rows):
     loaded, X = reloaded(case.model, path), awkward_rows(case)
     assert_same(loaded, case.model)
-    np.testing.assert_array_equal(loaded.predict(X, base_margin=0), case.model.predict(X, base_margin=0), strict=True)
+    np.testing.assert_array_equal(
+        loaded.predict(X, base_margin=0), case.model.predict(X, base_margin=0), strict=True
+    )
 
 
 def test_a_loaded_model_can_be_continued(regression, fit_like, path):
-    more = [fit_like(options={"init_model": start}) for start in (regression.model, reloaded(regression.model, path))]
+    more = [
+        fit_like(options={"init_model": start})
+        for start in (regression.model, reloaded(regression.model, path))
+    ]
     assert_same(more[0].model, more[1].model)
 
 
@@ -72,7 +77,11 @@ def test_pickling_needs_no_loss(classes):
 
 def test_loss_params_keep_their_structure(small, path):
     Pair = collections.namedtuple("Pair", "low high")
-    params = {"a/b": [np.float32(1), (np.eye(2), None)], "pair": Pair(np.zeros((0, 3)), {2: np.arange(3)}), "": ()}
+    params = {
+        "a/b": [np.float32(1), (np.eye(2), None)],
+        "pair": Pair(np.zeros((0, 3)), {2: np.arange(3)}),
+        "": (),
+    }
     loaded = reloaded(dataclasses.replace(small, loss_params=params), path)
     for found in (loaded.loss_params, pickle.loads(pickle.dumps(loaded)).loss_params):
         assert type(found["pair"]).__name__ == "Pair"
@@ -82,14 +91,18 @@ def test_loss_params_keep_their_structure(small, path):
 
 def test_loss_params_of_another_class_come_back_as_a_dict(small, path):
     Params = jax.tree_util.register_dataclass(dataclasses.make_dataclass("Params", ["scale"]))
-    assert reloaded(dataclasses.replace(small, loss_params=Params(2.0)), path).loss_params == {"scale": 2.0}
+    assert reloaded(dataclasses.replace(small, loss_params=Params(2.0)), path).loss_params == {
+        "scale": 2.0
+    }
 
 
 def test_any_text_serves_as_a_label(small, path):
     texts = ("", "a\0b\n", '"\\', "東京 🌲", "\ud800")
     levels = (*small.schema.levels[:3], (*texts, "NaN"), ())
     schema = dataclasses.replace(small.schema, names=texts, levels=levels)
-    model = dataclasses.replace(small, schema=schema, history=dict.fromkeys(texts, np.array([np.nan, np.inf])))
+    model = dataclasses.replace(
+        small, schema=schema, history=dict.fromkeys(texts, np.array([np.nan, np.inf]))
+    )
     assert_same(reloaded(model, path), model)
 
 
@@ -106,7 +119,9 @@ def test_every_altered_byte_is_called_altered(small, path):
     content = path.read_bytes()
     for i in range(len(content) + 1):
         with pytest.raises(ValueError, match="altered"):
-            container.unseal(content[:i] + bytes([sum(content[i : i + 1]) ^ 1 << i % 8]) + content[i + 1 :])
+            container.unseal(
+                content[:i] + bytes([sum(content[i : i + 1]) ^ 1 << i % 8]) + content[i + 1 :]
+            )
 
 
 def test_a_newer_version_is_named(small, path):
@@ -146,12 +161,18 @@ def test_every_array_is_needed_at_its_size_and_type(request, path, name):
     model = request.getfixturevalue(name).model
     model.save(path)
     content = path.read_bytes()
-    changes = [lambda x: np.concatenate([x, np.zeros_like(x, shape=(1, *x.shape[1:]))]), lambda x: x[None], np.int64]
+    changes = [
+        lambda x: np.concatenate([x, np.zeros_like(x, shape=(1, *x.shape[1:]))]),
+        lambda x: x[None],
+        np.int64,
+    ]
     for key in container.unpack(*container.unseal(content))[1]:
         for change in [] if key.startswith("history/") else [*changes, None]:
             header, arrays = container.unpack(*container.unseal(content))
             old = arrays.pop(key)
-            path.write_bytes(container.pack(header, arrays | ({key: change(old)} if change else {})))
+            path.write_bytes(
+                container.pack(header, arrays | ({key: change(old)} if change else {}))
+            )
             with pytest.raises(ValueError, match="not a valid model"):
                 jb.load(path)
 
@@ -167,7 +188,9 @@ def test_every_array_is_needed_at_its_size_and_type(request, path, name):
         lambda header, _: header["recipe"].update(subsample="all"),
         lambda header, _: header.update(link="print"),
         lambda header, _: header.update(dtype="object"),
-        lambda header, _: header.update(loss_params={"type": "namedtuple", "name": "f()", "keys": [], "items": []}),
+        lambda header, _: header.update(
+            loss_params={"type": "namedtuple", "name": "f()", "keys": [], "items": []}
+        ),
         lambda header, _: header.pop("needs_margin"),
         lambda _, arrays: arrays.update({"forest/subset": arrays["forest/subset"][:, :2]}),
         lambda _, arrays: arrays.update({"forest/value": arrays["forest/value"].repeat(2, axis=1)}),

@@ -21,7 +21,9 @@ def in_float64():
 def assert_reproduced(model, loss, X, y, atol=1e-9, **given):
     again = jb.replay(model, loss, X, y, **given)
     np.testing.assert_allclose(again.f0, model.f0, atol=atol)
-    np.testing.assert_allclose(*(each.predict(X, raw=True, base_margin=0) for each in (again, model)), atol=atol)
+    np.testing.assert_allclose(
+        *(each.predict(X, raw=True, base_margin=0) for each in (again, model)), atol=atol
+    )
 
 
 def assert_derivatives_match(score, point, step=1e-6):
@@ -34,7 +36,9 @@ def assert_derivatives_match(score, point, step=1e-6):
         up, down = (both(point | {name: value + side * step * direction})[0] for side in (1, -1))
         difference = (up - down) / (2 * step)
         assert abs(difference) > 1e-5, name
-        np.testing.assert_allclose(np.sum(gradient[name] * direction), difference, rtol=1e-5, err_msg=name)
+        np.testing.assert_allclose(
+            np.sum(gradient[name] * direction), difference, rtol=1e-5, err_msg=name
+        )
     return result
 
 
@@ -70,13 +74,18 @@ def test_with_a_kinked_loss(table):
     again = jb.replay(model, loss, X, y)
     assert again.f0 == model.f0 == np.median(y)
     # On a kink, rounding steers the leaves' search, so only its tolerance of 3% of a step is promised.
-    assert abs(again.predict(X) - model.predict(X)).max() < 0.03 * abs(model.forest.shrunk_values()).max()
+    assert (
+        abs(again.predict(X) - model.predict(X)).max()
+        < 0.03 * abs(model.forest.shrunk_values()).max()
+    )
 
 
 def test_with_a_batch_loss_that_is_flat_in_f0(table):
     X, y = table[0][:200], table[1][:200]
     cox = jb.Loss(
-        lambda y, f: jnp.sum(jax.nn.logsumexp(f, where=y >= y[:, None], b=jnp.ones((len(y), 1)), axis=1) - f),
+        lambda y, f: jnp.sum(
+            jax.nn.logsumexp(f, where=y >= y[:, None], b=jnp.ones((len(y), 1)), axis=1) - f
+        ),
         over="batch",
     )
     assert_reproduced(jb.fit(cox, X, y, **OPTIONS), cox, X, y)
@@ -87,7 +96,9 @@ def test_other_numbers_give_the_leaves_of_the_formula(fit_like):
     weight, y = np.linspace(0.1, 3, len(y)), y**2
     f0, leaf = np.average(y, weights=weight), np.unique(model.predict(X), return_inverse=True)[1]
     values = np.bincount(leaf, weight * (y - f0)) / (np.bincount(leaf, weight) + 7)
-    again = jb.replay(model, loss, X, y, sample_weight=weight, reg_lambda=7, learning_rate=lambda r: 0.5)
+    again = jb.replay(
+        model, loss, X, y, sample_weight=weight, reg_lambda=7, learning_rate=lambda r: 0.5
+    )
     np.testing.assert_allclose(again.predict(X), f0 + 0.5 * values[leaf], atol=1e-12)
 
 
@@ -102,11 +113,21 @@ def test_derivatives_in_everything(table, options):
 
     def score(point):
         given = {name: value for name, value in point.items() if name != "delta"}
-        return jnp.mean((jb.replay(model, pseudo_huber(point["delta"]), X, **given).apply(X, base_margin=0) - y) ** 2)
+        return jnp.mean(
+            (jb.replay(model, pseudo_huber(point["delta"]), X, **given).apply(X, base_margin=0) - y)
+            ** 2
+        )
 
-    point = {"delta": 0.3, "y": y, "sample_weight": np.ones(len(y)), "base_margin": np.zeros(len(y))}
+    point = {
+        "delta": 0.3,
+        "y": y,
+        "sample_weight": np.ones(len(y)),
+        "base_margin": np.zeros(len(y)),
+    }
     point |= {"reg_lambda": model.recipe.lambda_h[0], "learning_rate": 0.3}
-    assert assert_derivatives_match(score, point) == pytest.approx(np.mean((model.predict(X) - y) ** 2), rel=1e-9)
+    assert assert_derivatives_match(score, point) == pytest.approx(
+        np.mean((model.predict(X) - y) ** 2), rel=1e-9
+    )
 
 
 def test_derivatives_with_several_outputs_args_and_lambda_zero(classes):
@@ -117,7 +138,9 @@ def test_derivatives_with_several_outputs_args_and_lambda_zero(classes):
 
     def score(point):
         loss = jb.Loss(smoothed, n_outputs=3, args={"share": point["share"]})
-        again = jb.replay(model, loss, X, y, sample_weight=point["weight"], reg_lambda=point["lambda"])
+        again = jb.replay(
+            model, loss, X, y, sample_weight=point["weight"], reg_lambda=point["lambda"]
+        )
         return jnp.mean(again.apply(X)[np.arange(len(y)), y])
 
     assert_derivatives_match(score, {"share": 0.1, "weight": np.ones(len(y)), "lambda": 0.0})
@@ -138,7 +161,9 @@ def test_derivatives_with_several_outputs_args_and_lambda_zero(classes):
     ],
 )
 def test_what_cannot_be_replayed_is_named(regression, recipe, loss, named):
-    model = dataclasses.replace(regression.model, recipe=dataclasses.replace(regression.model.recipe, **recipe))
+    model = dataclasses.replace(
+        regression.model, recipe=dataclasses.replace(regression.model.recipe, **recipe)
+    )
     with pytest.raises(ValueError, match=named):
         jb.replay(model, jb.Loss(regression.loss, **loss), regression.X, regression.y)
 

@@ -32,7 +32,9 @@ poisson = jb.Loss(lambda y, f: jnp.exp(f) - y * f, link="exp")
 SMALL = {"n_estimators": 3, "max_depth": 3, "learning_rate": 0.5}
 HOW_THEY_WERE_MADE = {
     "trees": lambda: jb.fit(normal, X, Y.astype(np.float32), **SMALL),
-    "vector_leaves": lambda: jb.fit(softmax, X, np.digitize(Y, [1, 2]), multi_strategy="multi_output_tree", **SMALL),
+    "vector_leaves": lambda: jb.fit(
+        softmax, X, np.digitize(Y, [1, 2]), multi_strategy="multi_output_tree", **SMALL
+    ),
     "linear": lambda: jb.fit(
         poisson, X[["höhe", "count"]], ROW % 6, base_margin=ROW / 60, base_learner="linear", **SMALL
     ),
@@ -42,7 +44,9 @@ HOW_THEY_WERE_MADE = {
 def observed(model):
     rows = X[::3].replace({"town": {"Cork": "unseen"}})
     return {
-        "predictions": model.predict(rows, base_margin=0.5 if model.needs_margin else None).tolist(),
+        "predictions": model.predict(
+            rows, base_margin=0.5 if model.needs_margin else None
+        ).tolist(),
         "train_loss": model.history["train_loss"].tolist(),
         "loss_params": [leaf.item() for leaf in jax.tree.leaves(model.loss_params)],
     }

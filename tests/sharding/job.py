@@ -14,16 +14,32 @@ import pandas as pd
 import jaxboost as jb
 
 CUT = 170  # process 0 has the rows with the lowest targets, and fewer
-OPTIONS = {"n_estimators": 14, "max_depth": 3, "subsample": 0.7, "early_stopping_rounds": 20, "min_samples_leaf": 3}
-LOSS = jb.Loss(lambda y, f, log_scale: log_scale + jnp.sqrt(1 + ((y - f) * jnp.exp(-log_scale)) ** 2), params=0.0)
+OPTIONS = {
+    "n_estimators": 14,
+    "max_depth": 3,
+    "subsample": 0.7,
+    "early_stopping_rounds": 20,
+    "min_samples_leaf": 3,
+}
+LOSS = jb.Loss(
+    lambda y, f, log_scale: log_scale + jnp.sqrt(1 + ((y - f) * jnp.exp(-log_scale)) ** 2),
+    params=0.0,
+)
 
 
 def table(n, seed):
     """Sorted by target. Only the last rows have the city "Oslo", any gap in "rooms", or any note."""
     rng = np.random.default_rng(seed)
-    X = pd.DataFrame({"rooms": rng.integers(1, 7, n) * 1.0, "area": rng.normal(size=n), "note": np.nan})
+    X = pd.DataFrame(
+        {"rooms": rng.integers(1, 7, n) * 1.0, "area": rng.normal(size=n), "note": np.nan}
+    )
     X["city"] = rng.choice(["Rome", "Bern", "Oslo"], n, p=[0.45, 0.45, 0.1])
-    y = X["rooms"] + np.sin(X["area"]) + X["city"].map({"Rome": 0, "Bern": 1, "Oslo": 9}) + rng.normal(size=n)
+    y = (
+        X["rooms"]
+        + np.sin(X["area"])
+        + X["city"].map({"Rome": 0, "Bern": 1, "Oslo": 9})
+        + rng.normal(size=n)
+    )
     X, y = X.iloc[np.argsort(y)].reset_index(drop=True), np.sort(y)
     X.loc[n - 20 :: 3, "rooms"] = np.nan
     X["note"] = [None] * (n - 30) + ["old", "new"] * 15
@@ -38,7 +54,11 @@ def fit(train=slice(None), valid=slice(None), **options):
     else:
         X = X[["city", "note", "area", "rooms"]] if train.start is None else X
     eval_set = X_valid[valid], y_valid[valid]
-    options |= {"sample_weight": weight, "eval_set": eval_set, "metric": lambda y, p: np.median(abs(y - p))}
+    options |= {
+        "sample_weight": weight,
+        "eval_set": eval_set,
+        "metric": lambda y, p: np.median(abs(y - p)),
+    }
     return jb.fit(LOSS, X, y, **OPTIONS, **options)
 
 
@@ -52,7 +72,10 @@ def refusals(process, mesh):
         (LOSS, {"X": X, "y": y, "max_depth": 3 + process}),
         (LOSS, {"X": jb.Dataset(X, y)} if process else {"X": X, "y": y}),
         (lambda y, f: (y - f - process) ** 2, {"X": X, "y": y}),
-        (jb.losses.squared(), {"X": X, "y": y, "method": "gradient", "learning_rate": lambda r: 0.1 + process}),
+        (
+            jb.losses.squared(),
+            {"X": X, "y": y, "method": "gradient", "learning_rate": lambda r: 0.1 + process},
+        ),
         (grouped, {"X": X, "y": y, "group": np.arange(10) // 5 + process}),
     ]:
         try:
@@ -64,7 +87,9 @@ def refusals(process, mesh):
 def main(task, process, port, folder):
     address, process, folder = f"127.0.0.1:{port}", int(process), Path(folder)
     jax.config.update("jax_num_cpu_devices", 1)
-    jax.distributed.initialize(address, 2, process, coordinator_bind_address=address, heartbeat_timeout_seconds=10)
+    jax.distributed.initialize(
+        address, 2, process, coordinator_bind_address=address, heartbeat_timeout_seconds=10
+    )
     mesh, rounds = jax.make_mesh((2,), ("rows",)), []
 
     def watch(info):
@@ -77,10 +102,15 @@ def main(task, process, port, folder):
     model.save(folder / f"resumed-{process}")
     fit(*parts, mesh=mesh).save(folder / f"whole-{process}")
     # Each process has one class, and a set whose order follows its own hash seed.
-    X, options = pd.DataFrame(np.eye(8), columns=list("abcdefgh")), {"keep_features": set("abcdefg"), "n_estimators": 0}
+    X, options = (
+        pd.DataFrame(np.eye(8), columns=list("abcdefgh")),
+        {"keep_features": set("abcdefg"), "n_estimators": 0},
+    )
     classifier = jb.JaxBoostClassifier(jb.losses.softmax(2), mesh=mesh, **options)
     classes = classifier.fit(X, ["yes" if process else "no"] * 8, base_margin=0).classes_.tolist()
-    (folder / f"report-{process}").write_text(json.dumps([rounds[0], classes, *refusals(process, mesh)]))
+    (folder / f"report-{process}").write_text(
+        json.dumps([rounds[0], classes, *refusals(process, mesh)])
+    )
 
 
 if __name__ == "__main__":

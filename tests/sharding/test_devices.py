@@ -34,7 +34,11 @@ def charbonnier(y, f):
 
 @pytest.mark.parametrize("method", jb.methods.NAMED)
 def test_every_method_grows_the_same_trees(mesh, method):
-    loss = jb.Loss(charbonnier, curvature=lambda y, f: 1 / charbonnier(y, f)) if method == "natural" else charbonnier
+    loss = (
+        jb.Loss(charbonnier, curvature=lambda y, f: 1 / charbonnier(y, f))
+        if method == "natural"
+        else charbonnier
+    )
     model = assert_same_on(mesh, loss, method=method, line_search=method == "gradient")
     assert model.history["n_leaves"].mean() > 8
 
@@ -43,13 +47,20 @@ def test_sampling_weights_margins_and_early_stopping_are_global(mesh):
     weight, margin = np.random.default_rng(0).integers(0, 4, len(Y)), X[:, 0]
     valid = jb.Dataset(*VALID, base_margin=VALID[0][:, 0])
     options = {"sample_weight": weight, "base_margin": margin, "eval_set": valid, "subsample": 0.6}
-    options |= {"colsample_bynode": 0.7, "n_estimators": 200, "learning_rate": 0.7, "early_stopping_rounds": 3}
+    options |= {
+        "colsample_bynode": 0.7,
+        "n_estimators": 200,
+        "learning_rate": 0.7,
+        "early_stopping_rounds": 3,
+    }
     model = assert_same_on(mesh, squared, **options, metric=lambda y, p: np.median(abs(y - p)))
     assert len(model.history["valid_metric"]) == model.n_estimators + 3
 
 
 def test_a_kinked_loss_on_a_table_grown_best_first(mesh):
-    frame = pd.DataFrame({"x": np.where(Y > 1, np.nan, X[:, 0]), "z": X[:, 1], "band": (2 * Y).round().astype(str)})
+    frame = pd.DataFrame(
+        {"x": np.where(Y > 1, np.nan, X[:, 0]), "z": X[:, 1], "band": (2 * Y).round().astype(str)}
+    )
     assert_same_on(mesh, absolute, frame, max_leaves=6, n_estimators=2, backend="jax")
 
 
@@ -58,7 +69,9 @@ def test_classes_that_each_lie_in_one_or_two_shards(mesh):
 
 
 def test_learnt_parameters_and_linear_learners(mesh):
-    loss = jb.Loss(lambda y, f, log_scale: log_scale + squared(y, f) * jnp.exp(-2 * log_scale), params=0.0)
+    loss = jb.Loss(
+        lambda y, f, log_scale: log_scale + squared(y, f) * jnp.exp(-2 * log_scale), params=0.0
+    )
     model = assert_same_on(mesh, loss, base_learner="linear", method="newton")
     assert np.exp(model.loss_params) == pytest.approx(np.std(Y - model.predict(X)), rel=0.01)
 
@@ -67,8 +80,12 @@ def test_groups_stay_whole_and_are_sampled_alike(mesh):
     def centred(y, f, mask):
         return jnp.sum(mask * (y - f - jnp.sum(mask * (y - f)) / jnp.maximum(mask.sum(), 1)) ** 2)
 
-    group = np.random.default_rng(0).integers(0, 40, len(Y)).clip(8)  # one long group, and ids in any order
-    assert_same_on(mesh, jb.Loss(centred, over="group"), group=group, subsample=0.7, method="gradient")
+    group = (
+        np.random.default_rng(0).integers(0, 40, len(Y)).clip(8)
+    )  # one long group, and ids in any order
+    assert_same_on(
+        mesh, jb.Loss(centred, over="group"), group=group, subsample=0.7, method="gradient"
+    )
 
 
 def test_fewer_rows_than_devices_and_a_mesh_of_two_axes_that_the_caller_has_set():
@@ -77,14 +94,18 @@ def test_fewer_rows_than_devices_and_a_mesh_of_two_axes_that_the_caller_has_set(
 
 
 def test_an_estimator_takes_a_mesh_and_pickles_without_it(mesh):
-    regressor = jb.JaxBoostRegressor(charbonnier, method="newton", n_estimators=3, mesh=mesh).fit(X, Y)
+    regressor = jb.JaxBoostRegressor(charbonnier, method="newton", n_estimators=3, mesh=mesh).fit(
+        X, Y
+    )
     copy = pickle.loads(pickle.dumps(regressor))
     assert copy.mesh is None
     assert_same_model(copy.model_, jb.fit(charbonnier, X, Y, method="newton", n_estimators=3), X)
 
 
 def test_a_rule_that_sums_one_shard_alone_is_caught(mesh):
-    method = jb.Method(jb.methods.gradient_splits, lambda r, leaves: jnp.sum(r.g) * leaves.sum(r.g)[0])
+    method = jb.Method(
+        jb.methods.gradient_splits, lambda r, leaves: jnp.sum(r.g) * leaves.sum(r.g)[0]
+    )
     with pytest.raises(ValueError, match=r"round\.sum"):
         jb.fit(squared, X, Y, method=method, n_estimators=1, mesh=mesh)
 

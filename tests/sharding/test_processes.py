@@ -34,7 +34,9 @@ def run(task, folder):
     finally:
         for process in processes:
             process.kill()
-    return *((p.returncode, log.read_text()) for p, log in zip(processes, logs, strict=True)), time.monotonic() - ended
+    return *(
+        (p.returncode, log.read_text()) for p, log in zip(processes, logs, strict=True)
+    ), time.monotonic() - ended
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs Gloo and POSIX signals")
@@ -47,7 +49,11 @@ def test_a_job_that_loses_a_process_fails_and_then_resumes_to_the_single_process
 
     (first, errors), (second, more), _ = run("finish", tmp_path)
     assert (first, second) == (0, 0), errors + more
-    files = {(tmp_path / f"{name}-{process}").read_bytes() for name in ("resumed", "whole") for process in "01"}
+    files = {
+        (tmp_path / f"{name}-{process}").read_bytes()
+        for name in ("resumed", "whole")
+        for process in "01"
+    }
     assert len(files) == 1
     job, model = runpy.run_path(str(JOB)), jb.load(tmp_path / "whole-0")
     alone = job["fit"]()
@@ -56,10 +62,14 @@ def test_a_job_that_loses_a_process_fails_and_then_resumes_to_the_single_process
     assert model.feature_importance()[0] > 0  # the city
 
     for process in "01":
-        resumed_at, classes, nan, *differences, groups = json.loads((tmp_path / f"report-{process}").read_text())
+        resumed_at, classes, nan, *differences, groups = json.loads(
+            (tmp_path / f"report-{process}").read_text()
+        )
         assert (resumed_at, classes) == (6, ["no", "yes"])
         assert "y is NaN in row 0" in nan
         assert ("Process 1 failed" in nan) == (process == "0")
-        for message, name in zip(differences, ("columns", "max_depth", "kind of X", "loss", "learning"), strict=True):
+        for message, name in zip(
+            differences, ("columns", "max_depth", "kind of X", "loss", "learning"), strict=True
+        ):
             assert f"Every process must have the same {name}" in message
         assert "The group '1' has rows in processes" in groups

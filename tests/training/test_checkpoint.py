@@ -10,7 +10,9 @@ from jaxboost import shapes
 from jaxboost.model import container, file
 
 X, Y = regression()
-SCALED = jb.Loss(lambda y, f, log_scale: log_scale + squared(y, f) * jnp.exp(-2 * log_scale), params=0.0)
+SCALED = jb.Loss(
+    lambda y, f, log_scale: log_scale + squared(y, f) * jnp.exp(-2 * log_scale), params=0.0
+)
 
 
 class Killed(BaseException):
@@ -26,7 +28,13 @@ def kill_at(round):
 
 
 def fit(folder, loss=squared, X=X, y=Y, also=(), **options):
-    return jb.fit(loss, X, y, **{"n_estimators": 12} | options, callbacks=[jb.Checkpoint(folder, every=5), *also])
+    return jb.fit(
+        loss,
+        X,
+        y,
+        **{"n_estimators": 12} | options,
+        callbacks=[jb.Checkpoint(folder, every=5), *also],
+    )
 
 
 @pytest.mark.parametrize(
@@ -44,18 +52,25 @@ def test_a_killed_fit_resumes_to_the_same_bits(tmp_path, loss, options):
     resumed = fit(tmp_path, loss, also=[lambda info: seen.append(info.round)], **options)
     assert seen[0] == 6
     assert file.encode(resumed) == file.encode(whole)
-    assert whole.n_estimators < 5 or "eval_set" not in options  # the best round came before the checkpoint
+    assert (
+        whole.n_estimators < 5 or "eval_set" not in options
+    )  # the best round came before the checkpoint
 
 
 def test_it_resumes_after_init_model_under_other_padding_and_to_any_length(tmp_path, monkeypatch):
     first = jb.fit(squared, X, Y, n_estimators=3)
     fit(tmp_path, init_model=first, subsample=0.5)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["round-10.0.jaxboost", "round-10.0.state"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "round-10.0.jaxboost",
+        "round-10.0.state",
+    ]
     assert jb.load(tmp_path / "round-10.0.jaxboost").n_estimators == 13
     monkeypatch.setattr(shapes.padded_rows, "_given", [1024])
     for rounds in (4, 17):
         whole = jb.fit(squared, X, Y, init_model=first, subsample=0.5, n_estimators=rounds)
-        assert file.encode(fit(tmp_path, init_model=first, subsample=0.5, n_estimators=rounds)) == file.encode(whole)
+        assert file.encode(
+            fit(tmp_path, init_model=first, subsample=0.5, n_estimators=rounds)
+        ) == file.encode(whole)
 
 
 def test_a_kill_while_writing_leaves_the_last_checkpoint(tmp_path, monkeypatch):
@@ -96,7 +111,11 @@ def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, change, named):
 @pytest.mark.parametrize(
     ("first", "second", "named"),
     [
-        ({}, {"loss": lambda y, f: squared(y, 2 * f)}, "loss"),  # the same least value over constants
+        (
+            {},
+            {"loss": lambda y, f: squared(y, 2 * f)},
+            "loss",
+        ),  # the same least value over constants
         ({}, {"loss": jb.Loss(squared, link="exp")}, "link"),
         (
             {"eval_set": (X, Y), "metric": lambda y, p: np.mean(abs(y - p))},
@@ -104,7 +123,12 @@ def test_another_fits_checkpoint_is_refused_and_kept(tmp_path, change, named):
             "metric",
         ),
         (
-            {"loss": SCALED, "method": accelerated(jb.methods.newton), "base_learner": "linear", "max_bins": 2},
+            {
+                "loss": SCALED,
+                "method": accelerated(jb.methods.newton),
+                "base_learner": "linear",
+                "max_bins": 2,
+            },
             {"X": np.where(X > 1, 10 * X, X)},
             "rows",
         ),

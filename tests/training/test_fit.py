@@ -21,10 +21,27 @@ def test_weights_reach_f0():
 
 def test_a_weight_is_that_many_rows_in_splits_leaves_rho_and_validation():
     w = np.random.default_rng(0).integers(1, 3, len(y))
-    options = {"reg_lambda": 9, "min_samples_leaf": 1, "line_search": True, "n_estimators": 5, "max_bins": 500}
-    weighted = jb.fit(squared, X, y, sample_weight=w, eval_set=jb.Dataset(X_valid, y_valid, sample_weight=w), **options)
+    options = {
+        "reg_lambda": 9,
+        "min_samples_leaf": 1,
+        "line_search": True,
+        "n_estimators": 5,
+        "max_bins": 500,
+    }
+    weighted = jb.fit(
+        squared,
+        X,
+        y,
+        sample_weight=w,
+        eval_set=jb.Dataset(X_valid, y_valid, sample_weight=w),
+        **options,
+    )
     repeated = jb.fit(
-        squared, X.repeat(w, 0), y.repeat(w), eval_set=(X_valid.repeat(w, 0), y_valid.repeat(w)), **options
+        squared,
+        X.repeat(w, 0),
+        y.repeat(w),
+        eval_set=(X_valid.repeat(w, 0), y_valid.repeat(w)),
+        **options,
     )
     assert_allclose(weighted.predict(X_valid), repeated.predict(X_valid), atol=1e-10)
     for key in ("train_loss", "valid_loss", "rho"):
@@ -34,7 +51,9 @@ def test_a_weight_is_that_many_rows_in_splits_leaves_rho_and_validation():
 def test_rows_of_weight_zero_count_for_nothing():
     more = np.vstack([X, X_valid]), np.append(y, np.nan * y)
     model = jb.fit(squared, *more, sample_weight=np.repeat([1, 0], len(y)), subsample=0.5)
-    assert_array_equal(model.predict(X_valid), jb.fit(squared, X, y, subsample=0.5).predict(X_valid))
+    assert_array_equal(
+        model.predict(X_valid), jb.fit(squared, X, y, subsample=0.5).predict(X_valid)
+    )
 
 
 def test_a_dict_of_targets():
@@ -60,13 +79,19 @@ def test_a_margin_is_an_offset_that_cannot_be_forgotten():
 
 
 def test_early_stopping_keeps_the_round_with_the_lowest_validation_loss():
-    model = jb.fit(squared, X, y, eval_set=(X_valid, y_valid), early_stopping_rounds=7, n_estimators=1000)
+    model = jb.fit(
+        squared, X, y, eval_set=(X_valid, y_valid), early_stopping_rounds=7, n_estimators=1000
+    )
     logged = model.history["valid_loss"]
     assert model.n_estimators == logged.argmin() + 1 == len(logged) - 7
-    assert np.mean(squared(y_valid, model.predict(X_valid))) == pytest.approx(logged.min(), rel=1e-12)
+    assert np.mean(squared(y_valid, model.predict(X_valid))) == pytest.approx(
+        logged.min(), rel=1e-12
+    )
     staged = [np.mean(squared(y_valid, f)) for f in model.staged_predict(X_valid)]
     assert_allclose(staged, logged[: model.n_estimators])
-    assert np.mean(squared(y_valid, model.predict(X_valid, n_estimators=3))) == pytest.approx(logged[2])
+    assert np.mean(squared(y_valid, model.predict(X_valid, n_estimators=3))) == pytest.approx(
+        logged[2]
+    )
 
 
 def test_a_metric_sees_linked_predictions_and_weights_and_ties_go_to_the_earliest():
@@ -77,9 +102,13 @@ def test_a_metric_sees_linked_predictions_and_weights_and_ties_go_to_the_earlies
         return next(scores)
 
     valid = jb.Dataset(X_valid, y_valid, sample_weight=np.full(len(y), 2))
-    model = jb.fit(jb.Loss(squared, link="exp"), X, y, eval_set=valid, metric=metric, early_stopping_rounds=3)
+    model = jb.fit(
+        jb.Loss(squared, link="exp"), X, y, eval_set=valid, metric=metric, early_stopping_rounds=3
+    )
     assert (model.n_estimators, model.history["valid_metric"].tolist()) == (2, [3, 1, 2, 1, 1])
-    assert_allclose(seen[1], [y_valid, np.exp(model.predict(X_valid, raw=True)), np.full(len(y), 2)])
+    assert_allclose(
+        seen[1], [y_valid, np.exp(model.predict(X_valid, raw=True)), np.full(len(y), 2)]
+    )
 
 
 def test_target_loss_stops_at_the_first_round_under_it():
@@ -103,7 +132,9 @@ def test_a_schedule_sets_each_rounds_rate():
 
 
 def test_subsampling_takes_an_exact_share_that_follows_the_seed():
-    first, again, other = (jb.fit(squared, X, y, subsample=0.3, n_estimators=2, random_state=s) for s in (1, 1, 2))
+    first, again, other = (
+        jb.fit(squared, X, y, subsample=0.3, n_estimators=2, random_state=s) for s in (1, 1, 2)
+    )
     assert first.forest.weight.sum() == 2 * 120
     assert_array_equal(first.predict(X), again.predict(X))
     assert (first.predict(X) != other.predict(X)).any()
@@ -118,7 +149,9 @@ def test_the_progress_bar_shows_only_when_asked(capsys):
 
 def test_a_dataset_trains_and_validates_as_its_arrays_do():
     expected = jb.fit(squared, X, y, eval_set=(X_valid, y_valid), n_estimators=5)
-    model = jb.fit(squared, jb.Dataset(X, y), eval_set=jb.Dataset(X_valid, y_valid, max_bins=2), n_estimators=5)
+    model = jb.fit(
+        squared, jb.Dataset(X, y), eval_set=jb.Dataset(X_valid, y_valid, max_bins=2), n_estimators=5
+    )
     assert_array_equal(model.history["valid_loss"], expected.history["valid_loss"])
     with pytest.raises(ValueError, match="sample_weight"):
         jb.fit(squared, jb.Dataset(X, y), sample_weight=abs(y))

@@ -36,25 +36,49 @@ def compilations():
 def test_numbers_args_and_other_folds_compile_nothing(compilations):
     def fit(rows=1600, seed=0, scale=1.0, **options):
         loss = jb.Loss(lambda y, f, scale: squared(scale * y, f), args={"scale": scale})
-        jb.fit(loss, *regression(rows, seed), eval_set=regression(rows // 4, seed), **{"n_estimators": 3} | options)
+        jb.fit(
+            loss,
+            *regression(rows, seed),
+            eval_set=regression(rows // 4, seed),
+            **{"n_estimators": 3} | options,
+        )
 
     fit()
     assert compilations
     compilations.clear()
     fit(rows=1601, seed=1, scale=2.5)
-    fit(rows=1540, n_estimators=70, learning_rate=0.3, max_depth=8, min_samples_leaf=7, random_state=5, max_bins=63)
-    fit(rows=1680, reg_lambda=2, gamma=0.1, min_child_weight=3, min_equivalent_samples=2, early_stopping_rounds=2)
+    fit(
+        rows=1540,
+        n_estimators=70,
+        learning_rate=0.3,
+        max_depth=8,
+        min_samples_leaf=7,
+        random_state=5,
+        max_bins=63,
+    )
+    fit(
+        rows=1680,
+        reg_lambda=2,
+        gamma=0.1,
+        min_child_weight=3,
+        min_equivalent_samples=2,
+        early_stopping_rounds=2,
+    )
     fit(subsample=0.5, colsample_bytree=0.7, colsample_bynode=0.5, max_depth=1, init=1)
     assert not compilations
 
 
 def test_a_users_rule_is_used_as_it_is_now():
     factor = [1.0]
-    method = jb.Method(jb.methods.gradient_splits, lambda *a: factor[0] * jb.methods.gradient_leaves(*a))
+    method = jb.Method(
+        jb.methods.gradient_splits, lambda *a: factor[0] * jb.methods.gradient_leaves(*a)
+    )
     X, y = regression()
     once = jb.fit(squared, X, y, method=method, n_estimators=1, init=0).predict(X)
     factor[0] = 2.0
-    assert_array_equal(jb.fit(squared, X, y, method=method, n_estimators=1, init=0).predict(X), 2 * once)
+    assert_array_equal(
+        jb.fit(squared, X, y, method=method, n_estimators=1, init=0).predict(X), 2 * once
+    )
 
 
 def test_two_threads_fit_and_predict_at_once():
@@ -70,7 +94,11 @@ def test_fifty_fits_leave_nothing_behind():
     def fits(n):
         for seed in range(n):
             offsets = np.full(10_000, float(seed))
-            jb.fit(lambda y, f, o=offsets: squared(y, f) + 0 * (o * y).sum(), *regression(seed=seed), n_estimators=2)
+            jb.fit(
+                lambda y, f, o=offsets: squared(y, f) + 0 * (o * y).sum(),
+                *regression(seed=seed),
+                n_estimators=2,
+            )
         gc.collect()
         return tracemalloc.get_traced_memory()[0], len(jax.live_arrays()), len(driver._compiled)
 
@@ -109,7 +137,9 @@ print(hashlib.sha256(model.predict(X).tobytes() + model.history["train_loss"].to
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="cannot choose cores here")
 def test_one_thread_and_two_give_the_same_bits(monkeypatch):
     monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS")
-    one, two = (subprocess.check_output([sys.executable, "-c", FINGERPRINT, cores]) for cores in "12")
+    one, two = (
+        subprocess.check_output([sys.executable, "-c", FINGERPRINT, cores]) for cores in "12"
+    )
     assert one == two
     assert len(one.strip()) == 64
 

@@ -13,11 +13,20 @@ import jaxboost as jb
 ONE_TREE = STUMP | {"max_bins": 1000}
 
 
-@pytest.mark.parametrize(("depth", "leaves", "least"), [(4, None, 1), (None, None, 3), (None, 17, 2), (3, 7, 10)])
+@pytest.mark.parametrize(
+    ("depth", "leaves", "least"), [(4, None, 1), (None, None, 3), (None, 17, 2), (3, 7, 10)]
+)
 def test_one_tree_is_scikit_learns(depth, leaves, least):
     X, y = regression(700)
-    ours = jb.fit(squared, X, y, **ONE_TREE | {"max_depth": depth, "max_leaves": leaves, "min_samples_leaf": least})
-    theirs = DecisionTreeRegressor(max_depth=depth, max_leaf_nodes=leaves, min_samples_leaf=least).fit(X, y)
+    ours = jb.fit(
+        squared,
+        X,
+        y,
+        **ONE_TREE | {"max_depth": depth, "max_leaves": leaves, "min_samples_leaf": least},
+    )
+    theirs = DecisionTreeRegressor(
+        max_depth=depth, max_leaf_nodes=leaves, min_samples_leaf=least
+    ).fit(X, y)
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-12)
 
 
@@ -29,20 +38,28 @@ def test_a_tree_of_thousands_of_leaves_fits_every_row():
 
 def test_gamma_is_compared_with_the_gain_without_a_half():
     X, y = table([0, 0, 1, 1]), [-1.0, -1, 1, 1]
-    models = [jb.fit(squared, X, y, method="gradient", **STUMP, gamma=gamma) for gamma in (3.9, 4, 4.1)]
+    models = [
+        jb.fit(squared, X, y, method="gradient", **STUMP, gamma=gamma) for gamma in (3.9, 4, 4.1)
+    ]
     assert [len(model.forest.gain) for model in models] == [1, 0, 0]
 
 
 def test_rounding_alone_makes_no_split():
     X, _ = regression()
-    assert not len(jb.fit(squared, X, np.full(len(X), 0.1), init=3.3, reg_lambda=0, n_estimators=3).forest.gain)
+    assert not len(
+        jb.fit(squared, X, np.full(len(X), 0.1), init=3.3, reg_lambda=0, n_estimators=3).forest.gain
+    )
 
 
-@pytest.mark.parametrize(("option", "value"), [("min_child_weight", 30), ("min_equivalent_samples", 60)])
+@pytest.mark.parametrize(
+    ("option", "value"), [("min_child_weight", 30), ("min_equivalent_samples", 60)]
+)
 def test_leaves_hold_the_least_curvature(option, value):
     X, y = regression()
     w = np.tile([0.25, 0.75], len(y) // 2)
-    model = jb.fit(squared, X, y, sample_weight=w, method="gradient", **STUMP | {"max_depth": 6, option: value})
+    model = jb.fit(
+        squared, X, y, sample_weight=w, method="gradient", **STUMP | {"max_depth": 6, option: value}
+    )
     assert 30 <= np.bincount(leaf_of(model, X), w).min() < 36
     assert_allclose(np.sort(model.forest.weight), np.sort(np.bincount(leaf_of(model, X), w)))
 
@@ -58,7 +75,9 @@ def test_missing_values_learn_their_side(value_when_missing):
 def test_missing_values_unseen_in_training_follow_the_majority():
     for share in (2, 8):
         y = (np.arange(10) >= share).astype(float)
-        assert jb.fit(squared, table(y), y, **STUMP).predict(table([np.nan])) == pytest.approx(np.median(y))
+        assert jb.fit(squared, table(y), y, **STUMP).predict(table([np.nan])) == pytest.approx(
+            np.median(y)
+        )
 
 
 def test_a_category_splits_into_its_best_subset():
@@ -66,7 +85,11 @@ def test_a_category_splits_into_its_best_subset():
     x = rng.integers(0, 7, 60)
     y = rng.normal(size=7)[x] + rng.normal(size=60)
     model = jb.fit(squared, table(x), y, categorical_features=[0], **STUMP)
-    sides = [np.isin(x, subset) for size in range(1, 4) for subset in itertools.combinations(range(7), size)]
+    sides = [
+        np.isin(x, subset)
+        for size in range(1, 4)
+        for subset in itertools.combinations(range(7), size)
+    ]
     least = min(y[side].var() * side.sum() + y[~side].var() * (~side).sum() for side in sides)
     assert np.sum((y - model.predict(table(x))) ** 2) == pytest.approx(least)
 
@@ -79,7 +102,14 @@ def test_thousands_of_levels_are_learnt_and_meaningless_ones_ignored():
 
     def error(*levels):
         table = np.column_stack([X, *levels])
-        model = jb.fit(squared, table[4000:], y[4000:], categorical_features=[3, 4], n_estimators=30, learning_rate=0.2)
+        model = jb.fit(
+            squared,
+            table[4000:],
+            y[4000:],
+            categorical_features=[3, 4],
+            n_estimators=30,
+            learning_rate=0.2,
+        )
         return np.mean((model.predict(table[:4000]) - y[:4000]) ** 2)
 
     assert error(useful, useless) < 0.25 * error(useless, useless)
@@ -94,7 +124,12 @@ def test_monotone_constraints_hold(loss, method, line_search):
     X, z = regression()
     X[::9, 1] = np.nan
     y = (z > 0) * 1.0 if loss is logistic else np.exp(z)
-    options = {"method": method, "line_search": line_search, "n_estimators": 30, "min_samples_leaf": 2}
+    options = {
+        "method": method,
+        "line_search": line_search,
+        "n_estimators": 30,
+        "min_samples_leaf": 2,
+    }
     model = jb.fit(loss, X, y, monotone_constraints={0: 1, 1: -1}, **options)
     assert model.history["train_loss"][-1] < model.history["train_loss"][0] - 0.1
     for feature, sign in ((0, 1), (1, -1)):
@@ -105,12 +140,16 @@ def test_monotone_constraints_hold(loss, method, line_search):
 
 def test_features_of_different_interaction_sets_add_up():
     X, y = regression()
-    model = jb.fit(squared, X, y + X[:, 0] * X[:, 1], interaction_constraints=[[1, 2]], n_estimators=20)
+    model = jb.fit(
+        squared, X, y + X[:, 0] * X[:, 1], interaction_constraints=[[1, 2]], n_estimators=20
+    )
 
     def interaction(feature):
         a, b = X[:100].copy(), X[100:200].copy()
         a[:, feature], b[:, feature] = X[100:200, feature], X[:100, feature]
-        return abs(model.predict(X[:100]) + model.predict(X[100:200]) - model.predict(a) - model.predict(b)).max()
+        return abs(
+            model.predict(X[:100]) + model.predict(X[100:200]) - model.predict(a) - model.predict(b)
+        ).max()
 
     assert interaction(0) < 1e-12
     assert interaction(1) > 0.1
@@ -132,7 +171,12 @@ def test_column_sampling_drops_features_but_never_kept_ones():
 def test_the_backends_grow_the_same_trees():
     X, y = regression()
     X[::7, 0], X[:, 2] = np.nan, np.round(3 * X[:, 2])
-    options = {"categorical_features": [2], "subsample": 0.7, "colsample_bynode": 0.67, "n_estimators": 20}
+    options = {
+        "categorical_features": [2],
+        "subsample": 0.7,
+        "colsample_bynode": 0.67,
+        "n_estimators": 20,
+    }
     ours, twin = (jb.fit(squared, X, y, backend=backend, **options) for backend in ("auto", "jax"))
     assert ours.forest.feature.tolist() == twin.forest.feature.tolist()
     assert_allclose(ours.predict(X), twin.predict(X), atol=1e-10)

@@ -1,0 +1,68 @@
+"""The standard loss for censored survival times."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.losses import domains
+from jaxboost.losses.loss import Loss
+
+_COLUMNS = {
+    "time": domains.non_negative("cox", 'y["time"]'),
+    "event": domains.labels("cox", 2, 'y["event"]'),
+    "weight": domains.positive("cox", 'y["weight"]'),
+}
+
+
+def cox() -> Loss:
+    """Cox's negative log partial likelihood, with Breslow's ties, in O(n log n).
+
+    It is the sum over events i of log Σ exp(fⱼ) − fᵢ, where j runs over the rows with timeⱼ ≥ timeᵢ.
+    `y` is a dict of "time", "event" (1 if observed, 0 if censored) and, optionally, "weight".
+    `predict` gives the relative hazard, so higher means an earlier event.
+
+    Example:
+        >>> import jax.numpy as jnp, jaxboost as jb
+        >>> y = {"time": jnp.array([1.0, 2.0]), "event": jnp.array([1, 0])}
+        >>> round(float(jb.losses.cox().fn(y, jnp.zeros(2))), 4)
+        0.6931
+    """
+    return Loss(_partial_likelihood, link="exp", over="batch", check=_check)
+
+
+def _partial_likelihood(y: Mapping[str, Array], f: Array) -> Array:
+    weight, order = y.get("weight", jnp.ones_like(f)), jnp.argsort(-y["time"])
+    last_at_risk = jnp.searchsorted(-y["time"][order], -y["time"], side="right") - 1
+    log_risk = _cumulative_logsumexp((f + jnp.log(weight))[order])[last_at_risk]
+    return jnp.sum(weight * y["event"] * (log_risk - f))
+
+
+def _cumulative_logsumexp(x: Array) -> Array:
+    """In blocks of √n, because the derivatives of `lax.cumlogsumexp` unroll and are slow to compile."""
+
+    def down_columns(x: Array) -> Array:
+        _, rest = lax.scan(lambda total, row: (jnp.logaddexp(total, row),) * 2, x[0], x[1:])
+        return jnp.concatenate([x[:1], rest])
+
+    side = math.isqrt(len(x)) + 1
+    within = down_columns(jnp.pad(x, (0, side**2 - len(x))).reshape(side, side).T).T
+    later = jnp.logaddexp(within[1:], down_columns(within[:-1, -1:]))
+    return jnp.concatenate([within[0], later.ravel()])[: len(x)]
+
+
+def _check(y: Any) -> None:
+    if not isinstance(y, Mapping) or not {"time", "event"} <= y.keys():
+        given = f"the keys {list(y)}" if isinstance(y, Mapping) else "an array"
+        raise ValueError(
+            f'The cox loss needs y = {{"time": times, "event": 1 if observed else 0}}; got {given}.'
+        )
+    for name, check in _COLUMNS.items():
+        if name in y:
+            check(y[name])
+    if not y["event"].any():
+        raise ValueError(
+            'The cox loss needs at least one event, but y["event"] is 0 (censored) in every row.'
+        )

@@ -1,0 +1,108 @@
+"""The bytes of a model file: a JSON header and named arrays, with checksums. See docs/model-file.md."""
+
+import hashlib
+import json
+import math
+import os
+import struct
+import uuid
+import zlib
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+VERSION = 1
+_MAGIC = b"JAXBOOST"
+_PREAMBLE = struct.Struct(
+    "<8sIQQ32s"
+)  # magic, version, header size, arrays' size, SHA-256 of those two parts
+_BODY_START = (
+    _PREAMBLE.size + 4
+)  # after the preamble's own CRC-32, which tells an altered size from a cut file
+_DTYPES = {
+    name: np.dtype(name).newbyteorder("<")
+    for name in ("bool", "int32", "uint32", "int64", "float32", "float64")
+}
+
+
+def pack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
+    if odd := [
+        f"{name} ({array.dtype})"
+        for name, array in arrays.items()
+        if array.dtype.name not in _DTYPES
+    ]:
+        raise TypeError(
+            f"A model file holds arrays of {', '.join(_DTYPES)}. Convert {', '.join(odd)}."
+        )
+    table = [
+        {"name": name, "dtype": array.dtype.name, "shape": array.shape}
+        for name, array in arrays.items()
+    ]
+    text = json.dumps(header | {"arrays": table}, allow_nan=False).encode()
+    data = b"".join(array.astype(_DTYPES[array.dtype.name]).tobytes() for array in arrays.values())
+    return seal(text, data)
+
+
+def seal(text: bytes, data: bytes, version: int = VERSION) -> bytes:
+    preamble = _PREAMBLE.pack(
+        _MAGIC, version, len(text), len(data), hashlib.sha256(text + data).digest()
+    )
+    return preamble + _crc(preamble) + text + data
+
+
+def unseal(content: bytes) -> tuple[bytes, bytes]:
+    """The header's text and the arrays' data, or a ValueError that says what became of the file."""
+    if not _MAGIC.startswith(content[: len(_MAGIC)]):
+        raise ValueError("it is not a jaxboost model file, or its first bytes were altered")
+    if len(content) < _BODY_START:
+        raise ValueError(f"it is cut short, at {len(content)} bytes. Copy or save it again")
+    if content[_PREAMBLE.size : _BODY_START] != _crc(content[: _PREAMBLE.size]):
+        raise ValueError("it was altered: its preamble fails its checksum. Copy or save it again")
+    _, version, text_size, data_size, digest = _PREAMBLE.unpack_from(content)
+    if version > VERSION:
+        raise ValueError(
+            f"it is of a newer format, version {version}, and this jaxboost reads up to {VERSION}. Upgrade"
+        )
+    if len(content) < (size := _BODY_START + text_size + data_size):
+        raise ValueError(
+            f"it is cut short, at {len(content):,} of {size:,} bytes. Copy or save it again"
+        )
+    body = content[_BODY_START:]
+    if version < 1 or len(content) > size or hashlib.sha256(body).digest() != digest:
+        raise ValueError("it was altered: its contents fail their checksum. Copy or save it again")
+    return body[:text_size], body[text_size:]
+
+
+def unpack(text: bytes, data: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """Arrays are stored as they are and one after another, so they take no more memory than the file does."""
+    header, arrays, start = json.loads(text), {}, 0
+    for entry in header.pop("arrays"):
+        name, dtype, shape = entry["name"], _DTYPES[entry["dtype"]], entry["shape"]
+        if len(shape) > 32 or not all(type(length) is int and length >= 0 for length in shape):
+            raise ValueError(f"the shape of {name} is not a list of lengths")
+        end = start + math.prod(shape) * dtype.itemsize
+        # Read as bytes, a flag other than 0 or 1 becomes a true bool, which is what the kernels assume.
+        stored = np.frombuffer(data[start:end], np.uint8 if dtype.kind == "b" else dtype)
+        arrays[name], start = stored.reshape(shape).astype(dtype.name), end
+    if start != len(data):
+        raise ValueError("its arrays do not fill it")
+    return header, arrays
+
+
+def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
+    """Whatever happens, the path holds either what it did before or all of the content."""
+    target = Path(path).resolve()
+    draft = target.with_name(f".jaxboost-{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _crc(preamble: bytes) -> bytes:
+    return zlib.crc32(preamble).to_bytes(4, "little")

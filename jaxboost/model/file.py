@@ -1,0 +1,143 @@
+"""A model's fields as the header and arrays of its file, and back."""
+
+import collections
+import functools
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, cast
+
+import jax
+import numpy as np
+
+from jaxboost import links
+from jaxboost.checks import check_choice
+from jaxboost.data.schema import Schema
+from jaxboost.model import container
+from jaxboost.model.forest import Forest
+from jaxboost.model.linear import Linear
+from jaxboost.model.recipe import Recipe
+from jaxboost.model.validation import validate
+
+if TYPE_CHECKING:
+    from jaxboost.model.model import Model
+
+Arrays = dict[str, np.ndarray]
+
+
+def encode(model: "Model") -> bytes:
+    validate(model)  # a file that could not be loaded must not replace one that can
+    recipe = vars(model.recipe)
+    lambdas = {name: value for name, value in recipe.items() if isinstance(value, np.ndarray)}
+    linear = vars(model.linear) if model.linear else {}
+    groups = {
+        "forest": vars(model.forest),
+        "linear": linear,
+        "recipe": lambdas,
+        "history": model.history,
+    }
+    arrays = {"constant": model.constant}
+    arrays |= {
+        f"{group}/{name}": np.asarray(array)
+        for group, own in groups.items()
+        for name, array in own.items()
+    }
+    header = {
+        "schema": vars(model.schema),
+        "recipe": {name: value for name, value in recipe.items() if name not in lambdas},
+        "link": model.link,
+        "dtype": model.dtype.name,
+        "needs_margin": model.needs_margin,
+        "loss_params": _describe(model.loss_params, arrays),
+    }
+    return container.pack(header, arrays)
+
+
+def decode(cls: type["Model"], content: bytes) -> "Model":
+    text, data = container.unseal(content)
+    try:
+        model = cls(**_fields(*container.unpack(text, data)))
+        validate(model)
+    except (ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
+        raise ValueError(f"its checksums hold, but it is not a valid model ({error})") from error
+    return model
+
+
+def _fields(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
+    def group(prefix: str) -> dict[str, Any]:
+        return {
+            name.removeprefix(prefix): array
+            for name, array in arrays.items()
+            if name.startswith(prefix)
+        }
+
+    names, kinds, levels = (header["schema"][key] for key in ("names", "kinds", "levels"))
+    return {
+        "constant": arrays["constant"],
+        "forest": Forest(**group("forest/")),
+        "linear": Linear(**group("linear/")) if group("linear/") else None,
+        "recipe": Recipe(**header["recipe"], **group("recipe/")),
+        "schema": Schema(
+            None if names is None else tuple(names), tuple(kinds), tuple(map(tuple, levels))
+        ),
+        "link": links.check(header["link"], len(arrays["constant"])),
+        "dtype": np.dtype(check_choice("dtype", header["dtype"], ("float32", "float64"))),
+        "needs_margin": check_choice("needs_margin", header["needs_margin"], (False, True)),
+        "history": group("history/"),
+        "loss_params": _rebuild(header["loss_params"], arrays),
+    }
+
+
+def _describe(tree: Any, arrays: Arrays) -> dict[str, Any] | None:
+    """A pytree as JSON, with its leaves added to `arrays`."""
+    if tree is None:
+        return None
+    if isinstance(tree, Mapping) and all(isinstance(key, str | int) for key in tree):
+        return {
+            "type": "dict",
+            "keys": list(tree),
+            "items": [_describe(item, arrays) for item in tree.values()],
+        }
+    if isinstance(tree, list | tuple):
+        items = [_describe(item, arrays) for item in tree]
+        if hasattr(tree, "_fields"):
+            return {
+                "type": "namedtuple",
+                "name": type(tree).__name__,
+                "keys": tree._fields,
+                "items": items,
+            }
+        return {"type": "list" if isinstance(tree, list) else "tuple", "items": items}
+    if not jax.tree_util.all_leaves(
+        [tree]
+    ):  # a class of the user's, which only their code could rebuild
+        leaves = jax.tree.leaves_with_path(tree)
+        return _describe(
+            {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves},
+            arrays,
+        )
+    arrays[name := f"loss_params/{len(arrays)}"] = np.asarray(tree)
+    return {"type": "array", "name": name}
+
+
+def _rebuild(node: dict[str, Any] | None, arrays: Arrays) -> Any:
+    if node is None:
+        return None
+    if node["type"] == "array":
+        return arrays[node["name"]]
+    items = [_rebuild(item, arrays) for item in node["items"]]
+    if node["type"] == "dict":
+        return dict(zip(node["keys"], items, strict=True))
+    if node["type"] == "namedtuple":
+        return _named_tuple(node["name"], tuple(node["keys"]), *items)
+    return {"list": list, "tuple": tuple}[node["type"]](items)
+
+
+def _named_tuple(name: str, fields: tuple[str, ...], *items: Any) -> Any:
+    return _named_tuple_class(name, fields)(*items)
+
+
+@functools.cache
+def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
+    """`namedtuple` accepts nothing but identifiers. No module holds the class, so it pickles as its recipe."""
+    cls = cast(Any, collections.namedtuple(name, fields))
+    cls.__reduce__ = lambda self: (_named_tuple, (name, fields, *self))
+    return cls

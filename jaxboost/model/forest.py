@@ -1,0 +1,148 @@
+"""A model's trees, and the coefficients that combine them."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from jaxboost.data.schema import Schema
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Forest:
+    """Trees laid end to end, in the order grown.
+
+    All rows start in a tree's leaf 0. Its split s moves those of leaf `parent[s]` that go right into
+    the new leaf s + 1, so a tree has one leaf more than it has splits.
+
+    Round r adds its trees as F[r+1] = F[r] + momentum[r] · (F[r] − F[r−1]) + rate[r] · rho[r] · trees.
+    """
+
+    # One entry per round
+    rate: np.ndarray
+    rho: np.ndarray
+    momentum: np.ndarray
+    n_trees: np.ndarray  # 0 if the learners are linear
+    # One entry per tree
+    n_splits: np.ndarray
+    output: np.ndarray  # the first output that it adds to
+    # One entry per split
+    parent: np.ndarray
+    feature: np.ndarray
+    threshold: np.ndarray  # x ≤ threshold goes left; unused for a category
+    missing_left: np.ndarray
+    needs_float64: (
+        np.ndarray
+    )  # whether float32 would merge the training bins either side of the threshold
+    subset: (
+        np.ndarray
+    )  # uint32[splits, words]: bit 1 + code is set where that level goes left; bit 0 is missing
+    gain: np.ndarray
+    # One entry per leaf
+    value: (
+        np.ndarray
+    )  # [leaves, width], before shrinkage and ρ; width is 1 or the number of outputs
+    weight: np.ndarray  # W of the round's sampled rows
+
+    @classmethod
+    def empty(cls) -> Self:
+        numbers, indices = np.zeros(0), np.zeros(0, np.int32)
+        return cls(
+            rate=numbers,
+            rho=numbers,
+            momentum=numbers,
+            n_trees=indices,
+            n_splits=indices,
+            output=indices,
+            parent=indices,
+            feature=indices,
+            threshold=numbers,
+            missing_left=np.zeros(0, bool),
+            needs_float64=np.zeros(0, bool),
+            subset=np.zeros((0, 0), np.uint32),
+            gain=numbers,
+            value=np.zeros((0, 1)),
+            weight=numbers,
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        words, width = max(p.subset.shape[1] for p in parts), max(p.value.shape[1] for p in parts)
+        arrays = [vars(part.widened(words, width)) for part in parts]
+        return cls(**{name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]})
+
+    @property
+    def step(self) -> np.ndarray:
+        return self.rate * self.rho
+
+    @property
+    def offsets(self) -> np.ndarray:
+        """Tree t has splits offsets[t]…offsets[t+1], and leaves from offsets[t] + t."""
+        return np.cumulative_sum(self.n_splits, dtype=np.int32, include_initial=True)
+
+    @property
+    def width(self) -> int:
+        """The number of outputs that each tree adds to."""
+        return self.value.shape[1]
+
+    @property
+    def round_of_tree(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.n_trees)), self.n_trees)
+
+    @property
+    def tree_of_leaf(self) -> np.ndarray:
+        return np.repeat(np.arange(len(self.n_splits)), self.n_splits + 1)
+
+    def shrunk_values(self) -> np.ndarray:
+        """What each leaf adds to the final scores, as [leaves, width]."""
+        return self.coefficients()[self.tree_of_leaf, None] * self.value
+
+    def levels_left(self, split: int, n_levels: int) -> np.ndarray:
+        """Whether each level goes left at a categorical split."""
+        bit = np.arange(1, n_levels + 1)
+        return self.subset[split, bit // 32] >> bit % 32 & 1 == 1
+
+    def apart_from_missing(self, split: int, levels: np.ndarray) -> np.ndarray:
+        """Those of a category's levels that the split sends the other way from missing values."""
+        return levels[self.levels_left(split, len(levels)) != self.missing_left[split]]
+
+    def words_for(self, schema: Schema) -> int:
+        """How long a subset must be to have a bit for every level of the categories that are split on."""
+        split_on = np.unique(self.feature[schema.categorical[self.feature]])
+        return max((len(schema.levels[j]) // 32 + 1 for j in split_on), default=0)
+
+    def first(self, rounds: int) -> Self:
+        trees = self.n_trees[:rounds].sum()
+        splits = self.offsets[trees]
+        lengths = dict.fromkeys(("rate", "rho", "momentum", "n_trees"), rounds) | dict.fromkeys(
+            ("n_splits", "output"), trees
+        )
+        lengths |= dict.fromkeys(("value", "weight"), splits + trees)
+        return type(self)(
+            **{name: array[: lengths.get(name, splits)] for name, array in vars(self).items()}
+        )
+
+    def coefficients(self, rounds: int | None = None) -> np.ndarray:
+        """What multiplies each tree in the scores after that many rounds, or all."""
+        return np.repeat(self.round_coefficients(rounds), self.n_trees)
+
+    def round_coefficients(self, rounds: int | None = None) -> np.ndarray:
+        """What multiplies each round's learners in the scores after that many rounds, or all."""
+        reach = (np.arange(len(self.step)) < (len(self.step) if rounds is None else rounds)).astype(
+            float
+        )
+        for r in np.flatnonzero(self.momentum[1:])[::-1]:
+            reach[r] += self.momentum[r + 1] * reach[r + 1]
+        return self.step * reach
+
+    def widened(self, words: int, width: int) -> Self:
+        """Levels that came later go where missing values do, and outputs that a tree lacks get 0."""
+        more = np.where(self.missing_left, 2**32 - 1, 0).astype(np.uint32)[:, None]
+        subset = np.hstack([self.subset, more.repeat(words - self.subset.shape[1], axis=1)])
+        if self.value.shape[1] == width:
+            return dataclasses.replace(self, subset=subset)
+        value = self.value * (
+            np.repeat(self.output, self.n_splits + 1)[:, None] == np.arange(width)
+        )
+        return dataclasses.replace(self, subset=subset, value=value, output=0 * self.output)

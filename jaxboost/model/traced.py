@@ -1,0 +1,154 @@
+"""A model's raw scores as a pure JAX function, in the caller's precision."""
+
+import functools
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import narwhals.stable.v2 as nw
+import numpy as np
+from jax import Array, lax
+
+from jaxboost.model import numeric
+from jaxboost.model.forest import Forest
+from jaxboost.model.nodes import Nodes
+
+if TYPE_CHECKING:
+    from jaxboost.model.model import Model
+
+
+class Routes(NamedTuple):
+    """A forest's tests and links. A node is a split's index, or the complement of a leaf's."""
+
+    roots: Any  # [trees]
+    children: Any  # [splits, 2]
+    feature: Any
+    categorical: Any
+    threshold: Any
+    missing_left: Any
+    subset: Any
+
+    @classmethod
+    def of(cls, forest: Forest, categorical: np.ndarray, dtype: Any) -> Self:
+        roots, children = [], np.zeros((len(forest.parent), 2), np.int32)
+        for nodes in Nodes.of(forest):
+            inner = nodes.left >= 0
+            names = np.where(inner, nodes.split, ~nodes.leaf)
+            children[nodes.split[inner]] = names[nodes.left[inner, None] + [0, 1]]
+            roots.append(names[0])
+        tests = (
+            forest.feature,
+            categorical[forest.feature],
+            numeric.rounded_down(forest.threshold, dtype),
+        )
+        arrays = children, *tests, forest.missing_left, forest.subset
+        # JAX cannot index an empty axis, even where the result goes unused.
+        return cls(
+            np.array(roots, np.int32), *(np.pad(array, [(0, 1)] * array.ndim) for array in arrays)
+        )
+
+    def leaves(self, tree: Array, x: Array) -> Array:
+        """Each row's leaf among the forest's, for x [rows, features] as `read_rows` gives it."""
+
+        def descend(at: Array) -> Array:
+            split = jnp.maximum(at, 0)
+            value = jnp.take_along_axis(x, self.feature[split, None], axis=1)[:, 0]
+            left = value <= self.threshold[split]
+            if self.subset.shape[1] > 1:
+                bit = value.astype(jnp.uint32) + 1
+                left = jnp.where(
+                    self.categorical[split],
+                    self.subset[split, bit // 32] >> bit % 32 & 1 == 1,
+                    left,
+                )
+            left = jnp.where(jnp.isnan(value), self.missing_left[split], left)
+            return jnp.where(at < 0, at, self.children[split, 1 - left.astype(jnp.int32)])
+
+        return ~lax.while_loop(
+            lambda at: jnp.any(at >= 0), descend, jnp.full(len(x), self.roots[tree])
+        )
+
+
+def apply(model: "Model", X: Any, base_margin: Any) -> Array:
+    x = read_rows(model, X)
+    rows, forest, dtype = x.reshape(-1, x.shape[-1]), model.forest, x.dtype
+    coefficients = as_floats(forest.round_coefficients(), dtype)
+    if (linear := model.linear) is not None:
+        centre, intercept, slopes = (
+            as_floats(part, dtype) for part in (linear.centre, linear.intercept, linear.slopes)
+        )
+        centred = jnp.where(jnp.isnan(rows), 0, rows - centre)
+        with jax.default_matmul_precision("highest"):
+            sums = coefficients @ intercept + centred @ jnp.tensordot(coefficients, slopes, 1)
+    elif len(forest.n_splits):
+        values = coefficients[forest.round_of_tree[forest.tree_of_leaf], None] * as_floats(
+            forest.value, dtype
+        )
+        routes = Routes.of(forest, model.schema.categorical, dtype)
+        sums = _sum_trees(routes, values, forest.output.copy(), rows, model.n_outputs)
+    else:
+        sums = jnp.zeros((len(rows), model.n_outputs), dtype)
+    scores = (as_floats(model.constant, dtype) + sums).reshape(*x.shape[:-1], model.n_outputs)
+    scores += read_margin(model, base_margin, scores.shape, dtype)
+    return scores[..., 0] if model.n_outputs == 1 else scores
+
+
+@functools.partial(jax.jit, static_argnums=4)
+def _sum_trees(routes: Routes, values: Array, output: Array, x: Array, n_outputs: int) -> Array:
+    def add(tree: Array, sums: Array) -> Array:
+        return sums.at[output[tree] + jnp.arange(values.shape[1])].add(
+            values[routes.leaves(tree, x)].T
+        )
+
+    return lax.fori_loop(0, len(output), add, jnp.zeros((n_outputs, len(x)), values.dtype)).T
+
+
+def as_floats(values: Any, dtype: Any) -> Array:
+    """NumPy arrays are copied, since JAX remembers the precision in which one was traced."""
+    return (
+        values.astype(dtype)
+        if isinstance(values, jax.Array)
+        else jnp.asarray(numeric.rounded(values, dtype))
+    )
+
+
+def read_rows(model: "Model", X: Any) -> Array:
+    """Floats [..., features], with each category as its code, or as NaN if the model does not know it."""
+    schema = model.schema
+    if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
+        X = numeric.encode(schema, X)
+    X = X if isinstance(X, jax.Array) else np.asarray(X)
+    if X.dtype.kind in "OUSMmc":
+        raise TypeError(
+            f"X must be an array of real numbers, and holds {X.dtype}. model.encode(X) makes one."
+        )
+    if X.shape[-1:] != (len(schema.kinds),):
+        raise ValueError(
+            f"X has shape {X.shape}, but the model was trained on {len(schema.kinds)} columns."
+        )
+    x = as_floats(X, np.float32 if X.dtype == np.float32 else jnp.result_type(float))
+    if x.dtype == np.float32:
+        numeric.check_float32_input(model, "Pass X as float64 with jax.enable_x64(True)")
+    for j in np.unique(model.forest.feature[schema.categorical[model.forest.feature]]):
+        x = x.at[..., j].set(
+            _codes(x[..., j], numeric.rounded(numeric.level_numbers(schema.levels[j]), x.dtype))
+        )
+    return x
+
+
+def _codes(column: Array, labels: np.ndarray) -> Array:
+    order = jnp.asarray(labels.argsort().astype(np.int32))
+    nearest = order.at[jnp.searchsorted(np.sort(labels), column)].get(mode="clip")
+    return jnp.where(jnp.asarray(labels)[nearest] == column, nearest.astype(column.dtype), jnp.nan)
+
+
+def read_margin(model: "Model", base_margin: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+    """Offsets of that shape, whose last axis is the outputs."""
+    model.require_margin(base_margin)
+    margin = as_floats(0 if base_margin is None else base_margin, dtype)
+    expected = shape[:-1] if model.n_outputs == 1 else shape
+    if margin.shape not in ((), shape, expected):
+        raise ValueError(
+            f"base_margin must be one number or have shape {expected}; got {margin.shape}."
+        )
+    return margin.reshape(shape) if margin.ndim else jnp.broadcast_to(margin, shape)

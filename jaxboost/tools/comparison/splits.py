@@ -1,0 +1,85 @@
+"""Which rows train, which validate and which test."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from jaxboost.data.rows import Rows
+
+
+class Split(NamedTuple):
+    train: np.ndarray
+    valid: np.ndarray
+    test: np.ndarray
+
+
+def random_splits(rows: Rows, repeats: int, seed: int) -> list[Split]:
+    """60, 20 and 20 percent of the rows, or of the groups if there are any."""
+    unit = np.arange(len(rows)) if rows.group is None else rows.group
+    n = int(unit.max()) + 1
+    if n < 3:
+        raise ValueError(
+            f"compare needs at least 3 {'rows' if rows.group is None else 'groups'} to split; got {n}."
+        )
+    stratum = np.zeros(n, int)
+    np.maximum.at(stratum, unit, _strata(rows))
+    held_out = max(1, round(n / 5))
+    part = np.repeat([0, 1, 2], [n - 2 * held_out, held_out, held_out])
+    rng = np.random.default_rng(seed)
+    dealt = (part[_spread_ranks(stratum, rng)][unit] for _ in range(repeats))
+    return [Split(*(np.flatnonzero(parts == k) for k in range(3))) for parts in dealt]
+
+
+def _strata(rows: Rows) -> np.ndarray:
+    """Rows with equal targets. Classes are then stratified, and targets that never repeat are just shuffled."""
+    columns = [column.reshape(len(rows), -1) for column in jax.tree.leaves(rows.y)]
+    if not columns:
+        return np.zeros(len(rows), int)
+    return np.unique(np.hstack(columns), axis=0, return_inverse=True)[1].ravel()
+
+
+def _spread_ranks(stratum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A random ranking along which every stratum is evenly spread, however rare it is."""
+    counts = np.bincount(stratum)
+    by_stratum = np.lexsort((rng.random(len(stratum)), stratum))
+    within = np.argsort(by_stratum) - (np.cumsum(counts) - counts)[stratum]
+    return np.argsort(np.argsort((within + rng.random(len(counts))[stratum]) / counts[stratum]))
+
+
+def given_splits(splits: Any, counts: np.ndarray) -> list[Split]:
+    """The user's triples, renumbered among the rows that count: those of positive weight."""
+    triples = list(splits) if isinstance(splits, Iterable) else []
+    if not triples or not all(
+        isinstance(t, tuple | list | np.ndarray) and len(t) == 3 for t in triples
+    ):
+        raise ValueError(
+            "splits must be a list of one or more (train, valid, test) triples of row indices."
+        )
+    position, checked = np.cumsum(counts) - 1, []
+    for i, triple in enumerate(triples):
+        parts = (_indices(f"splits[{i}][{k}]", part, counts) for k, part in enumerate(triple))
+        checked.append(split := Split(*(position[part] for part in parts)))
+        if np.isin(split.test, np.concatenate(split[:2])).any():
+            warnings.warn(
+                f"splits[{i}] trains or tunes on some of its test rows, which flatters it.",
+                stacklevel=3,
+            )
+    return checked
+
+
+def _indices(name: str, part: Any, counts: np.ndarray) -> np.ndarray:
+    index = np.asarray(part)
+    if index.ndim != 1 or not index.size or index.dtype.kind not in "iu":
+        raise ValueError(
+            f"{name} must be a list of one or more row indices; for a mask, use np.flatnonzero."
+        )
+    if index.min() < 0 or index.max() >= len(counts):
+        raise ValueError(
+            f"{name} must lie in 0…{len(counts) - 1}; it runs from {index.min()} to {index.max()}."
+        )
+    if not counts[index].any():
+        raise ValueError(f"{name} has no row of positive sample_weight.")
+    return index[counts[index]]

@@ -1,0 +1,188 @@
+"""The options of `fit`, their defaults and their checks."""
+
+import dataclasses
+import difflib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import jax
+import numpy as np
+
+from jaxboost import methods
+from jaxboost.checks import check_choice, check_columns, check_integer, check_number
+from jaxboost.methods import Method
+from jaxboost.model.model import Model
+
+Columns = Iterable[int | str]
+
+DATA_OPTIONS = ("sample_weight", "base_margin", "group", "max_bins", "categorical_features")
+_NOT_SETTINGS = (
+    *DATA_OPTIONS,
+    "eval_set",
+    "init_model",
+    "dtype",
+    "backend",
+    "mesh",
+    "callbacks",
+    "verbose",
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """See docs/api.md for what each means."""
+
+    method: str | Method = "auto"
+    line_search: bool = False
+    n_estimators: int = 100
+    learning_rate: float | Callable[[int], Any] = 0.1
+    max_depth: int | str | None = "auto"
+    max_leaves: int | None = None
+    min_samples_leaf: int | None = None
+    min_child_weight: float = 0
+    min_equivalent_samples: float = 0
+    reg_lambda: float | None = None
+    gamma: float = 0
+    subsample: float = 1.0
+    colsample_bytree: float = 1.0
+    colsample_bynode: float = 1.0
+    keep_features: Columns = ()
+    max_bins: int = 255
+    categorical_features: Columns | None = None
+    monotone_constraints: Mapping[int | str, int] | None = None
+    interaction_constraints: Iterable[Columns] | None = None
+    sample_weight: Any = None
+    base_margin: Any = None
+    group: Any = None
+    eval_set: Any = None
+    metric: Callable[..., float] | None = None
+    early_stopping_rounds: int | None = None
+    target_loss: float | None = None
+    init: Any = None
+    init_model: Model | None = None
+    multi_strategy: str = "one_output_per_tree"
+    hessian: str = "diagonal"
+    base_learner: str = "tree"
+    dtype: Any = None
+    backend: str = "auto"
+    mesh: Any = None
+    random_state: int = 0
+    callbacks: Sequence[Callable[[Any], bool | None]] = ()
+    verbose: bool | None = None
+
+    @classmethod
+    def of(cls, options: Mapping[str, Any]) -> Self:
+        known = [field.name for field in dataclasses.fields(cls)]
+        for name in options:
+            if name not in known:
+                near = difflib.get_close_matches(name, known, n=1)
+                advice = (
+                    f"Did you mean {near[0]!r}?"
+                    if near
+                    else f"The options are: {', '.join(known)}."
+                )
+                raise TypeError(f"Unknown option {name!r}. {advice}")
+        return cls(**options)
+
+    def __post_init__(self) -> None:
+        self._check_numbers()
+        self._check_kinds()
+        for name in ("metric", "early_stopping_rounds"):
+            if getattr(self, name) is not None and self.eval_set is None:
+                raise ValueError(
+                    f"{name} needs rows to validate on: pass eval_set=(X_valid, y_valid)."
+                )
+        if self.init is not None and self.init_model is not None:
+            raise ValueError("init and init_model both give the start; pass only one.")
+        if self.hessian == "full" and self.multi_strategy == "sequential":
+            raise ValueError(
+                'hessian="full" fits all outputs in one tree, so multi_strategy cannot be "sequential".'
+            )
+
+    def _check_numbers(self) -> None:
+        check_integer("n_estimators", self.n_estimators, 0)
+        check_integer("random_state", self.random_state, 0, 2**32 - 1)
+        for name, least in {
+            "max_leaves": 2,
+            "min_samples_leaf": 1,
+            "early_stopping_rounds": 1,
+        }.items():
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), least)
+        if self.max_depth not in ("auto", None):
+            check_integer("max_depth", self.max_depth, 1)
+        for name in ("min_child_weight", "min_equivalent_samples", "gamma"):
+            check_number(name, getattr(self, name))
+        for name in ("subsample", "colsample_bytree", "colsample_bynode"):
+            check_number(name, getattr(self, name), 0, 1, strict=True)
+        if not callable(self.learning_rate):
+            check_number("learning_rate", self.learning_rate, strict=True)
+        if self.reg_lambda is not None:
+            check_number("reg_lambda", self.reg_lambda)
+        if self.target_loss is not None:
+            check_number("target_loss", self.target_loss, -np.inf)
+
+    def _check_kinds(self) -> None:
+        if not isinstance(self.method, Method):
+            check_choice("method", self.method, methods.NAMED)
+        check_choice("line_search", self.line_search, (False, True))
+        check_choice(
+            "multi_strategy",
+            self.multi_strategy,
+            ("one_output_per_tree", "sequential", "multi_output_tree"),
+        )
+        check_choice("hessian", self.hessian, ("diagonal", "full"))
+        check_choice("base_learner", self.base_learner, ("tree", "linear"))
+        object.__setattr__(
+            self, "keep_features", check_columns("keep_features", self.keep_features)
+        )
+        if self.interaction_constraints is not None:
+            name = "interaction_constraints"
+            sets = [
+                check_columns(f"each entry of {name}", own)
+                for own in check_columns(name, getattr(self, name))
+            ]
+            object.__setattr__(self, name, sets)
+        if self.dtype is not None and self.dtype not in (
+            np.float32,
+            np.float64,
+            "float32",
+            "float64",
+        ):
+            raise ValueError(f"dtype must be float32, float64 or None; got {self.dtype!r}.")
+        for name, kind, wanted in (
+            ("metric", Callable, "a function metric(y, prediction)"),
+            ("init_model", Model, "a jb.Model"),
+            ("monotone_constraints", Mapping, "a dict from column to +1 or -1"),
+        ):
+            if getattr(self, name) is not None and not isinstance(getattr(self, name), kind):  # type: ignore[arg-type]
+                raise TypeError(f"{name} must be {wanted}; got {getattr(self, name)!r}.")
+        if not isinstance(self.callbacks, Sequence) or not all(map(callable, self.callbacks)):
+            raise TypeError(
+                f"callbacks must be a list of functions callback(info); got {self.callbacks!r}."
+            )
+
+    @property
+    def rules(self) -> Method:
+        return self.method if isinstance(self.method, Method) else methods.NAMED[self.method]
+
+    def settings(self) -> dict[str, str]:
+        """The options that are plain values and that the model depends on, as text to compare."""
+
+        def text(value: Any) -> str:
+            if isinstance(value, Mapping):
+                return text(sorted(map(text, value.items())))
+            if isinstance(value, list | tuple) or np.ndim(value):
+                return f"[{', '.join(map(text, value))}]"
+            if callable(value):
+                return "a function"
+            return str(value if isinstance(value, str | None) else float(value))
+
+        own = {name: value for name, value in vars(self).items() if name not in _NOT_SETTINGS}
+        own |= {"method": self.rules.name, "method's state": jax.tree.leaves(self.rules.state)}
+        return {name: text(value) for name, value in own.items()}
+
+    def rate(self, round: int) -> float:
+        if not callable(self.learning_rate):
+            return float(self.learning_rate)
+        return check_number(f"learning_rate({round})", self.learning_rate(round))

@@ -1,7 +1,0 @@
-"""Options for XLA that shorten compiling."""
-
-import jax
-
-# XLA's older CPU emitters compile twice as fast, and only their scatters, which the pure JAX kernels use,
-# run slower. JAX 0.12 has no such option; drop this when 0.10 is no longer supported.
-QUICKLY: dict[str, str | bool] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
