@@ -5,12 +5,13 @@ import numbers
 from collections.abc import Collection, Iterable, Set
 from typing import Any
 
-import jax
 import numpy as np
 
 
 def _plain(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray | jax.Array) and value.ndim == 0 else value
+    """The number in a NumPy or JAX array of no dimensions, and anything else as it is."""
+    is_array = hasattr(value, "item") and not isinstance(value, np.generic)
+    return value.item() if is_array and getattr(value, "ndim", None) == 0 else value
 
 
 def check_integer(name: str, value: Any, least: int, most: int = 2**31 - 1) -> int:

@@ -39,8 +39,10 @@ FRAME = pd.DataFrame(
 
 def expected_failures(estimator):
     return {
-        "check_sample_weight_equivalence_on_dense_data": "The default reg_lambda is one mean row's weight, so that "
-        "scaling the weights changes nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
+        "check_sample_weight_equivalence_on_dense_data": (
+            "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
+            "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
+        )
     }
 
 
@@ -193,6 +195,20 @@ def test_classifier_refuses(loss, y, eval_set, message):
         classifier.fit(X, y, eval_set=eval_set)
     with pytest.raises(NotFittedError):
         classifier.predict(X)
+
+
+@pytest.mark.parametrize("labels", [["a", "bb", "ccc", "d"], [-1, 5, 7, 9]])
+def test_a_continued_classifier_keeps_its_classes(labels, tmp_path):
+    labels = np.array(labels)
+    first = jb.JaxBoostClassifier(n_estimators=20).fit(X, labels[CODES])
+    first.model_.save(tmp_path / "model")
+    second = jb.JaxBoostClassifier(n_estimators=2, init_model=jb.load(tmp_path / "model"))
+    with pytest.raises(ValueError, match=rf"\[{labels[3].item()!r}\], which init_model lacks"):
+        second.fit(X, labels[CODES + 1])
+    for rows in (CODES > 0, CODES == 1):
+        second.fit(X[rows], labels[CODES[rows]], eval_set=(X, labels[CODES]))
+        np.testing.assert_array_equal(second.classes_, labels[:3])
+        assert second.score(X[rows], labels[CODES[rows]]) > 0.95
 
 
 def test_frames_keep_their_categories_and_are_read_by_name():

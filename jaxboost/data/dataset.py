@@ -50,8 +50,8 @@ class Dataset:
     """Rows for `fit`, binned once so that many fits can share the work.
 
     The arguments mean what they do in `fit`, and `schema=model.schema` reads the columns as that model
-    does. As an `eval_set`, a Dataset is binned again with the training set's edges; it keeps a
-    reference to X for that, so leave X unchanged meanwhile.
+    does. As an `eval_set`, a Dataset is binned again with the training set's edges, so it keeps a
+    copy of X. With `copy=False` it keeps a reference, and X must then stay unchanged.
     """
 
     def __init__(
@@ -67,11 +67,12 @@ class Dataset:
         backend: str = "auto",
         mesh: jax.sharding.Mesh | None = None,
         schema: Schema | None = None,
+        copy: bool = True,
     ) -> None:
         self.max_bins = check_integer("max_bins", max_bins, 2, 65_535)
         shards = Shards.of(mesh)
         with shards.peers.together():
-            self.rows = Rows.of(X, y, sample_weight, base_margin, group)
+            self.rows = Rows.of(X, y, sample_weight, base_margin, group, copy=copy)
             categorical = check_columns("categorical_features", categorical_features)
             schema = schema or agreed_schema(
                 Schema.of(self.rows.table, categorical), self.rows.table, shards.peers

@@ -2,49 +2,95 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 import numbers
-from collections.abc import Iterable, Iterator
-from typing import Any, Self
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
-import scipy.sparse
 
-from jaxboost.data.columns import Column, as_labels, as_numbers, natural_kind
+from jaxboost.data.columns import Column, as_numbers, factorize, is_zoned, label_of, natural_kind
+from jaxboost.data.levels import Levels
 
-MOST_LEVELS = 65_535
+MAX_LEVELS = 65_535
 KINDS = ("number", "time", "duration", "category")
 
-Table = Any
+Table: TypeAlias = nw.DataFrame | np.ndarray
 """A narwhals frame, or a 2-D NumPy array."""
+
+ClassLabel: TypeAlias = str | int | float | bool
+
+_MAX_CELLWISE_ROWS = 32  # up to here, a loop over cells is faster than reading each column
+_NUMBER_TYPES = frozenset({float, int, bool, type(None)})
+
+_CONVERT_OR_DECLARE = (
+    "Convert it, with NaN or null for what is missing; or list it in categorical_features if it "
+    "holds categories; or drop it"
+)
+_SPELL_AS_TRAINED = "Give its values the type and the spelling that they had in training"
 
 
 def as_table(X: Any) -> Table:
-    if scipy.sparse.issparse(X):
+    """A user's X as a frame or a 2-D array, with no copy where it already is one."""
+    if type(X) is np.ndarray and X.ndim == 2:
+        return X
+    table = from_native("X", X)
+    if isinstance(table, nw.DataFrame):
+        return table
+    if isinstance(table, nw.Series):
+        raise ValueError("X must be 2-D, but is a Series. For one feature, pass X.to_frame().")
+    if type(X).__module__.startswith("scipy.sparse"):
         raise TypeError(
             "X is a SciPy sparse matrix, and sparse input is not supported. Pass X.toarray()."
         )
-    table = nw.from_native(X, eager_only=True, pass_through=True)
-    if isinstance(table, nw.DataFrame):
-        return table
     table = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
     if table.ndim != 2:
         raise ValueError(
-            f"X must be a 2-D array or a pandas or polars DataFrame; got {type(X).__name__} of shape "
-            f"{table.shape}. For one feature use X.reshape(-1, 1), and for one row X.reshape(1, -1)."
+            f"X must be a 2-D array or a pandas or polars DataFrame; got {type(X).__name__} of "
+            f"shape {table.shape}. For one feature use X.reshape(-1, 1), and for one row "
+            "X.reshape(1, -1)."
         )
     return table
 
 
+def from_native(name: str, values: Any) -> Any:
+    """A frame or a series wrapped by narwhals, and anything else as it is."""
+    wrapped = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(wrapped, nw.LazyFrame):
+        raise TypeError(
+            f"{name} is a lazy frame ({type(values).__name__}), which holds no rows yet. "
+            f"Collect it first, as in {name}.collect()."
+        )
+    return wrapped
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    names: tuple[str, ...] | None  # None if the table was an array
-    kinds: tuple[str, ...]  # each one of KINDS
-    levels: tuple[tuple[str, ...], ...]  # a category's labels in code order; empty for other kinds
+    """How a model reads its data.
+
+    Attributes:
+        names: the columns' names, or None if the table was an array.
+        kinds: for each column, one of KINDS.
+        levels: for each column, a category's labels in code order; empty for other kinds.
+        zoned: for each column, whether its times had a time zone; None if unknown or no time.
+        classes: the labels that a classifier's targets 0…K−1 stand for, if they are known.
+    """
+
+    names: tuple[str, ...] | None
+    kinds: tuple[str, ...]
+    levels: tuple[tuple[str, ...], ...]
+    zoned: tuple[bool | None, ...] = ()
+    classes: tuple[ClassLabel, ...] | None = None
+
+    def __post_init__(self) -> None:
+        if not self.zoned:
+            object.__setattr__(self, "zoned", (None,) * len(self.kinds))
 
     @classmethod
     def of(cls, table: Table, categorical: Iterable[int | str] = ()) -> Self:
-        """The columns' names and kinds, with no levels yet."""
+        """The columns' names and kinds. `learn_levels` adds the levels and the time zones."""
         width = table.shape[1]
         if not width:
             raise ValueError("X has no columns.")
@@ -52,11 +98,11 @@ class Schema:
         if names and len(set(names)) < width:
             raise ValueError(f"X has columns whose names read the same: {names}. Rename them.")
         schema = cls(names, ("number",) * width, ((),) * width)
-        listed = {schema.position(column, "categorical_features") for column in categorical}
-        kinds = (
-            "category" if j in listed else natural_kind(c)
-            for j, c in enumerate(schema.columns(table))
-        )
+        declared = set(schema.positions(categorical, "categorical_features"))
+        kinds = []
+        for j, column in enumerate(schema.columns(table)):
+            with schema._errors_name_column(j, _CONVERT_OR_DECLARE):
+                kinds.append("category" if j in declared else natural_kind(column))
         return dataclasses.replace(schema, kinds=tuple(kinds))
 
     @property
@@ -72,75 +118,185 @@ class Schema:
         """Where a column lies that an option gave by name or by position."""
         if self.names and str(column) in self.names:
             return self.names.index(str(column))
-        if (
-            isinstance(column, numbers.Integral)
-            and not isinstance(column, bool)
-            and 0 <= column < len(self.kinds)
-        ):
+        is_integer = isinstance(column, numbers.Integral) and not isinstance(column, bool)
+        if is_integer and 0 <= int(column) < len(self.kinds):
             return int(column)
         known = f"one of {list(self.names)} or " if self.names else ""
         raise ValueError(
-            f"{option} names the column {column!r}, which X lacks. Give {known}a position from 0 to "
-            f"{len(self.kinds) - 1}."
+            f"{option} names the column {column!r}, which X lacks. Give {known}a position from 0 "
+            f"to {len(self.kinds) - 1}."
         )
 
+    def positions(self, columns: Iterable[int | str], option: str) -> list[int]:
+        """Where the columns lie that an option gave by name, by position or as a boolean mask."""
+        columns, width = list(columns), len(self.kinds)
+        if columns and all(isinstance(column, bool | np.bool_) for column in columns):
+            if len(columns) != width:
+                raise ValueError(
+                    f"{option} is a boolean mask of {len(columns)} entries, but X has {width} "
+                    "columns. Give one entry for each column."
+                )
+            return [j for j, chosen in enumerate(columns) if chosen]
+        if len(columns) == width > 2 and all(column in (0, 1) for column in columns):
+            raise ValueError(
+                f"{option} holds only 0 and 1, which would be read as positions. For a mask, "
+                "write False and True."
+            )
+        return [self.position(column, option) for column in columns]
+
     def learn_levels(self, table: Table) -> Self:
-        """With the table's labels added after those already known, so that known codes stay the same."""
-        levels = list(self.levels)
-        for j, column in enumerate(self.columns(table)):
-            if self.kinds[j] == "category":
-                with self._blame(j):
-                    found = {label for label in as_labels(column)[0] if label is not None}
-                levels[j] += tuple(sorted(found - set(levels[j])))
-                if len(levels[j]) > MOST_LEVELS:
-                    with self._blame(j):
-                        raise ValueError(
-                            f"it has {len(levels[j]):,} categories, and the limit is {MOST_LEVELS:,}"
-                        )
-        return dataclasses.replace(self, levels=tuple(levels))
+        """With the table's new levels after the known ones, so that known codes stay the same.
+
+        It also records whether times have a zone, where that is not yet known.
+        """
+        levels, zoned = list(self.levels), list(self.zoned)
+        for j, position in enumerate(self._positions_in(table)):
+            with self._errors_name_column(j):
+                if self.kinds[j] == "category":
+                    levels[j] += self._new_levels(j, _column(table, position))
+                elif self.kinds[j] == "time" and zoned[j] is None:
+                    zoned[j] = is_zoned(_column(table, position))
+        return dataclasses.replace(self, levels=tuple(levels), zoned=tuple(zoned))
 
     def encode(self, table: Table) -> np.ndarray:
         """Numbers [rows, columns]: categories as their codes, and NaN for missing or unseen."""
-        columns = self.columns(table)
-        if (
-            isinstance(table, np.ndarray)
-            and table.dtype.kind in "biuf"
-            and "category" not in self.kinds
-        ):
+        positions = self._positions_in(table)
+        if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and self._all_numbers:
             return table
-        matrix = np.empty((len(table), len(self.kinds)), order="F")
-        for j, column in enumerate(columns):
-            with self._blame(j):
-                if self.kinds[j] == "category":
-                    labels, index = as_labels(column)
-                    code: dict[str | None, int] = {
-                        label: i for i, label in enumerate(self.levels[j])
-                    }
-                    matrix[:, j] = np.array([code.get(label, np.nan) for label in labels])[index]
-                else:
-                    matrix[:, j] = as_numbers(column, self.kinds[j])
+        n_rows = len(table)
+        if 0 < n_rows <= _MAX_CELLWISE_ROWS:
+            return self._encode_cells(table, positions)
+        matrix = np.empty((n_rows, len(positions)), order="F")
+        for j, position in enumerate(positions):
+            matrix[:, j] = self._encode_column(j, _column(table, position))
         return matrix
 
     def columns(self, table: Table) -> Iterable[Column]:
-        """The table's columns in this schema's order: by name where both have names, else by position."""
+        """The table's columns in this schema's order: by name if both have names."""
+        return (_column(table, position) for position in self._positions_in(table))
+
+    def to_json(self) -> dict[str, object]:
+        """The fields, without the cached look-up tables."""
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    __getstate__ = to_json
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        """The inverse of `to_json`. `zoned` and `classes` are optional."""
+        names, classes = fields["names"], fields.get("classes")
+        return cls(
+            names=None if names is None else tuple(names),
+            kinds=tuple(fields["kinds"]),
+            levels=tuple(map(tuple, fields["levels"])),
+            zoned=tuple(fields.get("zoned", ())),
+            classes=None if classes is None else tuple(classes),
+        )
+
+    @functools.cached_property
+    def _all_numbers(self) -> bool:
+        return set(self.kinds) == {"number"}
+
+    @functools.cached_property
+    def _levels(self) -> dict[int, Levels]:
+        return {j: Levels(self.levels[j]) for j in np.flatnonzero(self.categorical).tolist()}
+
+    def _positions_in(self, table: Table) -> Sequence[int]:
+        """The position in the table of each of this schema's columns."""
         if self.names and not isinstance(table, np.ndarray):
-            own = {str(name): name for name in table.columns}
-            if missing := [name for name in self.names if name not in own]:
+            names = table.columns
+            if tuple(names) == self.names:
+                return range(len(names))
+            position = {str(name): j for j, name in enumerate(names)}
+            if missing := [name for name in self.names if name not in position]:
                 raise ValueError(f"X lacks columns that the model was trained on: {missing}.")
-            return (table.get_column(own[name]) for name in self.names)
+            return [position[name] for name in self.names]
         if table.shape[1] != len(self.kinds):
             raise ValueError(
                 f"X has {table.shape[1]} columns, but the model was trained on {len(self.kinds)}."
             )
-        return table.T if isinstance(table, np.ndarray) else table.iter_columns()
+        return range(len(self.kinds))
+
+    def _new_levels(self, j: int, column: Column) -> tuple[str, ...]:
+        values = factorize(column)[0]
+        codes = self._levels[j].codes(values)
+        new = {label_of(value) for value, code in zip(values, codes, strict=True) if code is None}
+        if (total := len(self.levels[j]) + len(new)) > MAX_LEVELS:
+            raise ValueError(f"it has {total:,} categories, and the limit is {MAX_LEVELS:,}")
+        return tuple(sorted(new))
+
+    def _encode_column(self, j: int, column: Column) -> np.ndarray:
+        with self._errors_name_column(j):
+            if self.kinds[j] == "category":
+                values, index = factorize(column)
+                return np.array([None, *self._levels[j].codes(values)], float)[index]
+            encoded = as_numbers(column, self.kinds[j])
+            zoned = is_zoned(column) if self.kinds[j] == "time" else None
+        if None not in (zoned, self.zoned[j]) and zoned != self.zoned[j]:
+            found, expected = ("a", "none") if zoned else ("no", "one")
+            raise ValueError(
+                f"Column {self._name(j)!r} of X has {found} time zone, but in training it had "
+                f"{expected}, so its times could be off by hours. Set or remove the zone, with "
+                ".dt.tz_localize in pandas or .dt.replace_time_zone in polars."
+            )
+        return encoded
+
+    def _encode_cells(self, table: Table, positions: Sequence[int]) -> np.ndarray:
+        """`encode` for a few rows, where taking a column out of a frame costs more than reading it.
+
+        Plain numbers and known levels are read here, and a column with anything else as usual.
+        """
+        cells = _rows(table)
+        columns: list[Sequence[float | None] | np.ndarray] = []
+        for j, position in enumerate(positions):
+            kind = self.kinds[j]
+            if kind == "category":
+                column = [_known_code(row[position], self._levels[j]) for row in cells]
+                is_plain = None not in column
+            else:
+                column = [row[position] for row in cells]
+                is_plain = kind == "number" and _NUMBER_TYPES.issuperset(map(type, column))
+            columns.append(column if is_plain else self._encode_column(j, _column(table, position)))
+        return np.array(columns, float).T
+
+    def _name(self, j: int) -> str | int:
+        return self.names[j] if self.names else j
 
     @contextlib.contextmanager
-    def _blame(self, j: int) -> Iterator[None]:
+    def _errors_name_column(self, j: int, remedy: str | None = None) -> Iterator[None]:
         try:
             yield
         except (TypeError, ValueError) as error:
-            advice = "Convert or drop it" + (
-                ", or list it in categorical_features" * (self.kinds[j] == "number")
-            )
-            name = self.names[j] if self.names else j
-            raise type(error)(f"Column {name!r} of X cannot be used: {error}. {advice}.") from error
+            if remedy is None and self.kinds[j] == "number":
+                remedy = _CONVERT_OR_DECLARE
+            elif remedy is None:
+                remedy = _SPELL_AS_TRAINED if self.levels[j] else "Convert or drop it"
+            message = f"Column {self._name(j)!r} of X cannot be used: {error}. {remedy}."
+            raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from error
+
+
+def _column(table: Table, position: int) -> Column:
+    if isinstance(table, np.ndarray):
+        return table[:, position]
+    if table.implementation.is_pandas():
+        return nw.from_native(table.to_native().iloc[:, position], series_only=True)
+    return table[:, position]
+
+
+def _rows(table: Table) -> Sequence[Sequence[Any]]:
+    """Every cell as a Python object."""
+    if isinstance(table, np.ndarray):
+        # tolist would turn times in nanoseconds into integers.
+        return list(table) if table.dtype.kind in "mM" else table.tolist()
+    if table.implementation.is_pandas():
+        return table.to_native().to_numpy(object).tolist()
+    return table.rows()
+
+
+def _known_code(cell: Any, levels: Levels) -> float | None:
+    """A plain cell's code, NaN if it is missing, and None if it needs a closer look."""
+    if type(cell) is str:
+        return levels.code_of_label.get(cell)
+    if cell is None or (type(cell) is float and math.isnan(cell)):
+        return math.nan
+    return levels.code_of_integer.get(cell) if type(cell) in _NUMBER_TYPES else None

@@ -41,7 +41,7 @@ def encode(model: "Model") -> bytes:
         for name, array in own.items()
     }
     header = {
-        "schema": vars(model.schema),
+        "schema": model.schema.to_json(),
         "recipe": {name: value for name, value in recipe.items() if name not in lambdas},
         "link": model.link,
         "dtype": model.dtype.name,
@@ -69,15 +69,12 @@ def _fields(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
             if name.startswith(prefix)
         }
 
-    names, kinds, levels = (header["schema"][key] for key in ("names", "kinds", "levels"))
     return {
         "constant": arrays["constant"],
         "forest": Forest(**group("forest/")),
         "linear": Linear(**group("linear/")) if group("linear/") else None,
         "recipe": Recipe(**header["recipe"], **group("recipe/")),
-        "schema": Schema(
-            None if names is None else tuple(names), tuple(kinds), tuple(map(tuple, levels))
-        ),
+        "schema": Schema.from_json(header["schema"]),
         "link": links.check(header["link"], len(arrays["constant"])),
         "dtype": np.dtype(check_choice("dtype", header["dtype"], ("float32", "float64"))),
         "needs_margin": check_choice("needs_margin", header["needs_margin"], (False, True)),

@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxboost import links
 from jaxboost.checks import check_integer
+from jaxboost.data.alignment import check_aligned
 from jaxboost.data.rows import margin_scores, read_margin
 from jaxboost.data.schema import Schema, as_table
 from jaxboost.model import (
@@ -201,6 +202,7 @@ class Model:
         matrix = self.schema.encode(as_table(X))
         if base_margin is None:
             return matrix, constant
+        check_aligned(X=X, base_margin=base_margin)
         return matrix, constant + margin_scores(
             read_margin(base_margin, len(matrix)), len(matrix), self.n_outputs
         )

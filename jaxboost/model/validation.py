@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxboost.data.schema import KINDS, MOST_LEVELS, Schema
+from jaxboost.data.schema import KINDS, MAX_LEVELS, Schema
 from jaxboost.model.forest import Forest
 
 if TYPE_CHECKING:
     from jaxboost.model.model import Model
 
-_MOST_WORDS = (MOST_LEVELS + 1) // 32
+_MOST_WORDS = (MAX_LEVELS + 1) // 32
 
 
 def validate(model: "Model") -> None:
@@ -75,7 +75,12 @@ def _check_schema(schema: Schema) -> None:
         _require(all(isinstance(text, str) for text in texts), "names and levels must be text")
         _require(len(set(texts)) == len(texts), "a name or a level is repeated")
     for kind, levels in zip(schema.kinds, schema.levels, strict=True):
-        _require(len(levels) <= MOST_LEVELS * (kind == "category"), "a column has too many levels")
+        _require(len(levels) <= MAX_LEVELS * (kind == "category"), "a column has too many levels")
+    _require(len(schema.zoned) == len(schema.kinds), "zoned is not one entry per column")
+    _require(all(isinstance(zoned, bool | None) for zoned in schema.zoned), "zoned is not boolean")
+    classes = schema.classes or ()
+    _require(all(isinstance(label, str | int | float) for label in classes), "a class is no label")
+    _require(len(set(classes)) == len(classes), "a class is repeated")
 
 
 def _check_sizes(forest: Forest, outputs: int) -> None:

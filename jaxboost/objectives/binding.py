@@ -18,6 +18,7 @@ from jaxboost.jax_compat import FAST_COMPILE_OPTIONS
 from jaxboost.losses.loss import Loss
 from jaxboost.objectives.bucketing import group_objective
 from jaxboost.objectives.coupled import BatchObjective
+from jaxboost.objectives.named_targets import reads_names
 from jaxboost.objectives.objective import Objective, RowObjective
 from jaxboost.objectives.tracing import Program, trace
 from jaxboost.sharding.deal import Deal
@@ -94,9 +95,9 @@ def targets(loss: Loss, rows: Rows, dtype: np.dtype) -> Any:
 
     def tidy(column: np.ndarray) -> np.ndarray:
         column = column[:, 0] if loss.n_outputs == 1 and column.shape[1:] == (1,) else column
-        return column.astype(dtype, copy=False) if column.dtype.kind == "f" else column
+        return column.astype(dtype if column.dtype.kind == "f" else np.int64, copy=False)
 
-    y = jax.tree.map(tidy, rows.y)
+    y = jax.tree.map(tidy, rows.named_y if rows.y_fields and reads_names(loss) else rows.y)
     if loss.check is not None:
         loss.check(y)
     return y

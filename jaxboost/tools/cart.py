@@ -9,8 +9,11 @@ import numpy as np
 from jax import Array
 
 from jaxboost.checks import check_choice, check_number
+from jaxboost.data.alignment import check_aligned
+from jaxboost.data.columns import is_missing
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.rows import Rows
+from jaxboost.data.schema import from_native
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.tools.pruning import Sample, centre_thresholds, prune
@@ -49,12 +52,13 @@ def fit_cart(X: Any, y: Any, *, task: str, prune_set: Any = None, **options: Any
     Args:
         X: a 2-D array, or a pandas or polars frame.
         y: numbers `(n,)` or `(n, K)` for regression, or labels of any type for classification.
-        task: "regression" splits by squared error and predicts means. "classification" splits by Gini
-            impurity and predicts class shares, with a column for each of `np.unique(y)`.
-        prune_set: `(X, y)` or a `Dataset`. From the bottom up, a subtree becomes a leaf unless that
-            raises the squared error, or the number of wrong labels, on these rows.
-        **options: `min_impurity_decrease`, as in scikit-learn, and the options of `fit` that shape one
-            tree. By default there is no depth limit, a leaf may hold one row, and bins are exact.
+        task: "regression" splits by squared error and predicts means. "classification" splits by
+            Gini impurity and predicts class shares, with a column for each of `np.unique(y)`.
+        prune_set: `(X, y)` or a `Dataset`. From the bottom up, a subtree becomes a leaf unless
+            that raises the squared error, or the number of wrong labels, on these rows.
+        **options: `min_impurity_decrease`, as in scikit-learn, and the options of `fit` that shape
+            one tree. By default there is no depth limit, a leaf may hold one row, and bins are
+            exact.
 
     Example:
         >>> import jaxboost as jb
@@ -68,11 +72,13 @@ def fit_cart(X: Any, y: Any, *, task: str, prune_set: Any = None, **options: Any
         raise TypeError(
             f"fit_cart has no option {unknown[0]!r}. Its options are: {', '.join(_DEFAULTS)}."
         )
-    options, encode = _DEFAULTS | options, _one_hot(y) if classifies else lambda y: y
+    options = _DEFAULTS | options
+    check_aligned(X=X, y=y, sample_weight=options["sample_weight"])
+    encode = _one_hot(y) if classifies else lambda y: y
     binning = {
         name: options.pop(name) for name in ("sample_weight", "max_bins", "categorical_features")
     }
-    data = Dataset(X, encode(y), **binning, backend=options["backend"])
+    data = Dataset(X, encode(y), **binning, backend=options["backend"], copy=False)
     train = _sample(data.rows, data)
     held_out = None if prune_set is None else _held_out(prune_set, encode, data)
     if held_out is not None:
@@ -84,11 +90,11 @@ def fit_cart(X: Any, y: Any, *, task: str, prune_set: Any = None, **options: Any
         tree = prune(
             tree,
             data.schema.categorical,
-            train.less(model.constant),
-            held_out.less(model.constant),
+            train.minus(model.constant),
+            held_out.minus(model.constant),
             error,
         )
-    return _logged(dataclasses.replace(model, forest=tree), train)
+    return _with_history(dataclasses.replace(model, forest=tree), train)
 
 
 def _grow(
@@ -102,11 +108,11 @@ def _grow(
     """A tree whose gains are the whole falls in impurity, with no γ taken off."""
     # Gini impurity is summed over the classes, and squared error is averaged over the outputs.
     unit = train.weight.sum() * (1 if classifies else train.targets.shape[1])
-    gamma = check_number("gamma", gamma) + unit * check_number(
-        "min_impurity_decrease", min_impurity_decrease
-    )
+    gamma = check_number("gamma", gamma)
+    gamma += unit * check_number("min_impurity_decrease", min_impurity_decrease)
     # From 0 the class counts add up exactly; from the mean, a large offset in y hides no split.
-    start = np.average(train.targets, axis=0, weights=train.weight) * (not classifies)
+    mean = np.average(train.targets, axis=0, weights=train.weight)
+    start = np.zeros_like(mean) if classifies else mean
     model = fit(
         Loss(_half_squares, n_outputs=len(start)),
         data,
@@ -121,7 +127,7 @@ def _grow(
 
 
 def _half_squares(y: Array, f: Array) -> Array:
-    """Its gain G²/W is the fall in squared error, which for one-hot y is W times the Gini impurity."""
+    """Its gain G²/W is the fall in squared error: for one-hot y, in W times the Gini impurity."""
     return jnp.sum((y - f) ** 2) / 2
 
 
@@ -134,7 +140,7 @@ def _mistakes(one_hot: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _one_hot(y: Any) -> Callable[[Any], np.ndarray]:
-    """Encodes labels by y's classes. Any other label becomes a row of zeros, which no leaf gets right."""
+    """Encodes labels by y's classes. Any other becomes a row of zeros, which no leaf gets right."""
     classes = np.unique(_labels(y))
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise ValueError(
@@ -144,11 +150,10 @@ def _one_hot(y: Any) -> Callable[[Any], np.ndarray]:
 
 
 def _labels(y: Any) -> np.ndarray:
-    labels = np.asarray(y)
+    labels = np.asarray(from_native("y", y))
     if labels.ndim == 0 or labels.size != len(labels):
         raise ValueError(f"y must hold one label for each row; got shape {labels.shape}.")
-    # pandas's NA answers a comparison with NA, which is neither True nor False.
-    if any(label is None or (label == label) is not True for label in set(labels.ravel().tolist())):
+    if any(map(is_missing, set(labels.ravel().tolist()))):
         raise ValueError("y has missing labels. Drop those rows.")
     return labels.ravel()
 
@@ -169,8 +174,12 @@ def _held_out(prune_set: Any, encode: Callable[[Any], Any], data: Dataset) -> Sa
         raise TypeError("prune_set must be one pair (X, y), or a jb.Dataset.")
     try:
         if isinstance(prune_set, Dataset):
-            return _sample(dataclasses.replace(prune_set.rows, y=encode(prune_set.rows.y)), data)
-        return _sample(Rows.of(prune_set[0], encode(prune_set[1])), data)
+            rows = dataclasses.replace(prune_set.rows, y=encode(prune_set.rows.y))
+        else:
+            X, y = prune_set
+            check_aligned(X=X, y=y)
+            rows = Rows.of(X, encode(y))
+        return _sample(rows.ordered_like(data.rows), data)
     except (TypeError, ValueError) as error:
         raise type(error)(f"In prune_set: {error}") from error
 
@@ -185,7 +194,7 @@ def _check_alike(train: Sample, held_out: Sample, classifies: bool) -> None:
         )
 
 
-def _logged(model: Model, train: Sample) -> Model:
+def _with_history(model: Model, train: Sample) -> Model:
     """With a history that describes the tree as it is now."""
     errors = _squares(train.targets, model.constant + model.learner_sums(train.matrix))
     now = {

@@ -14,7 +14,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
 from jaxboost import losses
+from jaxboost.data.alignment import check_aligned
 from jaxboost.data.dataset import Dataset
+from jaxboost.data.schema import ClassLabel, from_native
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
@@ -77,6 +79,9 @@ class _Booster(BaseEstimator):
         """Train, and keep the result as `model_`. The arguments mean what they do in `jb.fit`."""
         with self._peers().together():
             X = _as_table(X, self)
+            check_aligned(
+                X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, group=group
+            )
             validate_data(self, X, y, skip_check_array=True)
             loss, y, eval_set = self._task(y, eval_set)
         options = self.get_params(deep=False) | {"loss": loss}
@@ -84,7 +89,7 @@ class _Booster(BaseEstimator):
             seed = check_random_state(self.random_state).randint(2**31 - 1)
             options["random_state"] = self._peers().poll(seed)[0]
         rows = {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
-        self.model_ = fit(X=X, y=y, eval_set=eval_set, **rows, **options)
+        self.model_ = self._finish(fit(X=X, y=y, eval_set=eval_set, **rows, **options))
         return self
 
     @property
@@ -122,6 +127,10 @@ class _Booster(BaseEstimator):
         """The loss, with y and the validation set as that loss reads them."""
         raise NotImplementedError
 
+    def _finish(self, model: Model) -> Model:
+        """The model with whatever the estimator records in it."""
+        return model
+
     def _peers(self) -> Peers:
         return Shards.of(self.mesh).peers
 
@@ -130,7 +139,7 @@ class _Booster(BaseEstimator):
         return self.model_
 
     def _checked(self, X: Any) -> Any:
-        """The model finds a frame's columns by name, where scikit-learn would insist on their order."""
+        """X for prediction. A frame's columns are found by name, so their order is not checked."""
         X = _as_table(X, self)
         if isinstance(X, np.ndarray) or self.model_.schema.names is None:
             validate_data(self, X, reset=False, skip_check_array=True)
@@ -141,7 +150,8 @@ class JaxBoostRegressor(RegressorMixin, _Booster):
     """Boosted trees for any JAX loss, as a scikit-learn regressor.
 
     Args:
-        loss: `loss(y, f)` or a `Loss`; None is squared error. The others are the options of `jb.fit`.
+        loss: `loss(y, f)` or a `Loss`; None is squared error. The other parameters are the options
+            of `jb.fit`.
 
     Attributes:
         model_: the fitted `Model`.
@@ -155,6 +165,11 @@ class JaxBoostRegressor(RegressorMixin, _Booster):
         """The predictions after each round."""
         return self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions, whatever the loss."""
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
     def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
         if self.loss is None:
             return losses.squared(), column_or_1d(y, warn=True), eval_set
@@ -165,9 +180,10 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
     """Boosted trees for any JAX loss, as a scikit-learn classifier.
 
     Args:
-        loss: `loss(y, f)` or a `Loss`; None is the log loss. It sees y as 0…K−1, the label's place in
-            `classes_`. A bare function gets one score and the sigmoid link for two classes, and K scores
-            and the softmax link for more. The others are the options of `jb.fit`.
+        loss: `loss(y, f)` or a `Loss`; None is the log loss. It sees y as 0…K−1, the label's place
+            in `classes_`. A bare function gets one score and the sigmoid link for two classes, and
+            K scores and the softmax link for more. The other parameters are the options of
+            `jb.fit`.
 
     Attributes:
         classes_: the labels, sorted.
@@ -199,36 +215,48 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
             _probabilities, self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
         )
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy of the predicted labels."""
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        return super().score(X, y, sample_weight)
+
     def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
-        own, codes = np.unique(y, return_inverse=True)
-        others = self._peers().poll(own.tolist())
-        self.classes_ = own if len(others) == 1 else np.unique(np.concatenate(others))
-        codes = np.searchsorted(self.classes_, own)[codes]
+        local, codes = np.unique(y, return_inverse=True)
+        others = self._peers().poll(local.tolist())
+        classes = local if len(others) == 1 else np.unique(np.concatenate(others))
+        self.classes_ = _continued_classes(classes, self.init_model)
         if len(self.classes_) == 1:
             raise ValueError(
-                f"y holds only one class, {self.classes_.tolist()[0]!r}; a classifier needs two or more."
+                f"y holds only one class, {self.classes_.tolist()[0]!r}; a classifier needs two "
+                "or more."
             )
-        return _class_loss(self.loss, len(self.classes_)), codes, self._coded(eval_set)
+        codes = np.searchsorted(self.classes_, local)[codes]
+        return _class_loss(self.loss, len(self.classes_)), codes, self._encode_eval_set(eval_set)
 
-    def _coded(self, eval_set: Any) -> Any:
+    def _finish(self, model: Model) -> Model:
+        schema = dataclasses.replace(model.schema, classes=_class_labels(self.classes_))
+        return dataclasses.replace(model, schema=schema)
+
+    def _encode_eval_set(self, eval_set: Any) -> Any:
         if isinstance(eval_set, Dataset):
             eval_set = copy.copy(eval_set)
-            eval_set.rows = dataclasses.replace(eval_set.rows, y=self._codes(eval_set.rows.y))
+            codes = self._codes(eval_set.rows.y)
+            eval_set.rows = dataclasses.replace(eval_set.rows, y=codes, y_fields=None)
         elif isinstance(eval_set, tuple | list) and len(eval_set) == 2:
+            check_aligned(**{"eval_set[0]": eval_set[0], "eval_set[1]": eval_set[1]})
             return eval_set[0], self._codes(eval_set[1])
         return eval_set
 
     def _codes(self, y: Any) -> np.ndarray:
-        code, labels = (
-            {label: k for k, label in enumerate(self.classes_.tolist())},
-            column_or_1d(y).tolist(),
-        )
+        code = {label: k for k, label in enumerate(self.classes_.tolist())}
+        labels = column_or_1d(y).tolist()
         if unknown := set(labels) - code.keys():
             raise ValueError(
-                f"eval_set has labels that y lacks: {sorted(unknown, key=str)}. Drop those rows, or stratify the split."
+                f"eval_set has labels that y lacks: {sorted(unknown, key=str)}. Drop those rows, "
+                "or stratify the split."
             )
         return np.array([code[label] for label in labels])
 
@@ -240,9 +268,29 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
 
 def _as_table(X: Any, estimator: BaseEstimator) -> Any:
     """Frames stay as they are, so that their categories reach the trees."""
-    if nw.dependencies.is_into_dataframe(X):
+    if isinstance(from_native("X", X), nw.DataFrame):
         return X
     return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
+
+
+def _class_labels(classes: np.ndarray) -> tuple[ClassLabel, ...]:
+    """The classes as a model file can hold them."""
+    labels = classes.tolist() if classes.dtype.kind not in "mM" else classes
+    return tuple(label if isinstance(label, str | int | float) else str(label) for label in labels)
+
+
+def _continued_classes(classes: np.ndarray, init_model: Model | None) -> np.ndarray:
+    """y's classes, or those of the model that is continued, whose outputs stand for them."""
+    known = init_model.schema.classes if isinstance(init_model, Model) else None
+    labels = _class_labels(classes)
+    if known is None or labels == known:
+        return classes
+    if new := [label for label in labels if label not in known]:
+        raise ValueError(
+            f"y has the classes {new}, which init_model lacks: it was trained on {list(known)}. "
+            "Drop those rows, or train a new classifier on all the classes."
+        )
+    return np.array(known, classes.dtype if classes.dtype.kind in "OmM" else None)
 
 
 def _class_loss(given: Loss | Callable[..., Any] | None, n_classes: int) -> Loss:
@@ -252,11 +300,13 @@ def _class_loss(given: Loss | Callable[..., Any] | None, n_classes: int) -> Loss
     loss = given if isinstance(given, Loss) else Loss(given, n_outputs=usual)
     if loss.n_outputs not in (usual, n_classes):
         raise ValueError(
-            f"y has {n_classes} classes, so the loss needs n_outputs={usual}; it has {loss.n_outputs}."
+            f"y has {n_classes} classes, so the loss needs n_outputs={usual}; it has "
+            f"{loss.n_outputs}."
         )
     if loss.link not in (None, "sigmoid", "softmax"):
         raise ValueError(
-            f'A classifier\'s loss needs link="sigmoid" or "softmax" for probabilities; got {loss.link!r}.'
+            f'A classifier\'s loss needs link="sigmoid" or "softmax" for probabilities; got '
+            f"{loss.link!r}."
         )
     return dataclasses.replace(
         loss, link=loss.link or ("sigmoid" if loss.n_outputs == 1 else "softmax")

@@ -17,12 +17,12 @@ class Sample(NamedTuple):
     targets: np.ndarray  # [rows, outputs]
     weight: np.ndarray
 
-    def less(self, constant: np.ndarray) -> "Sample":
+    def minus(self, constant: np.ndarray) -> "Sample":
         return self._replace(targets=self.targets - constant)
 
 
-class Routes:
-    """A sample's way down a forest of one tree."""
+class Partition:
+    """How a forest of one tree divides a sample's rows."""
 
     def __init__(self, tree: Forest, categorical: np.ndarray, matrix: np.ndarray) -> None:
         self.sides: list[tuple[np.ndarray, np.ndarray]] = []
@@ -43,25 +43,24 @@ class Routes:
 
 
 def centre_thresholds(tree: Forest, categorical: np.ndarray, train: Sample) -> Forest:
-    """Put each threshold midway between its own node's nearest values. No training row changes leaf.
+    """Put each threshold midway between its node's nearest values. No training row changes leaf.
 
-    Where the node has no missing values, they go to the larger side, or as in scikit-learn right on a tie.
+    Where the node has no missing values, they go to the larger side. On a tie they go right, as in
+    scikit-learn.
     """
-    threshold, missing_left, needs_float64 = (
-        tree.threshold.copy(),
-        tree.missing_left.copy(),
-        tree.needs_float64.copy(),
-    )
-    sides = Routes(tree, categorical, train.matrix).sides
+    threshold = tree.threshold.copy()
+    missing_left = tree.missing_left.copy()
+    needs_float64 = tree.needs_float64.copy()
+    sides = Partition(tree, categorical, train.matrix).sides
     for s in np.flatnonzero(~categorical[tree.feature]):
         left, right = (train.matrix[rows, tree.feature[s]].astype(float) for rows in sides[s])
         below, above = float(np.fmax.reduce(left)), float(np.fmin.reduce(right))
-        # This fails where an infinity, rounding or a side of missing values leaves no point between.
-        if below < (middle := below / 2 + above / 2) < above:
+        middle = below / 2 + above / 2
+        # An infinity, rounding or a side of missing values may leave no point between.
+        if below < middle < above:
             threshold[s] = middle
-            needs_float64[s] = needs_float64[s] and not float(np.float32(below)) <= middle < float(
-                np.float32(above)
-            )
+            if needs_float64[s]:
+                needs_float64[s] = not float(np.float32(below)) <= middle < float(np.float32(above))
         if len(left) == len(right):
             missing_left[s] = np.isnan(left).any()
     return dataclasses.replace(
@@ -73,21 +72,20 @@ def prune(
     tree: Forest, categorical: np.ndarray, train: Sample, held_out: Sample, error: Error
 ) -> Forest:
     """From the bottom up, replace each subtree by a leaf unless that raises the held-out error."""
-    grown, routes = (
-        Routes(tree, categorical, train.matrix),
-        Routes(tree, categorical, held_out.matrix),
-    )
-    value, weight, stands = tree.value.copy(), tree.weight.copy(), np.ones(len(tree.parent), bool)
-    errors = error(held_out.targets, value[routes.leaf])
-    for s in reversed(range(len(stands))):  # a split comes before all those under it
-        own, rows = grown.rows(s), routes.rows(s)
-        mean = np.average(train.targets[own], axis=0, weights=train.weight[own])
+    train_partition = Partition(tree, categorical, train.matrix)
+    partition = Partition(tree, categorical, held_out.matrix)
+    value, weight = tree.value.copy(), tree.weight.copy()
+    kept = np.ones(len(tree.parent), bool)
+    errors = error(held_out.targets, value[partition.leaf])
+    for s in reversed(range(len(kept))):  # a split comes before all those under it
+        train_rows, rows = train_partition.rows(s), partition.rows(s)
+        mean = np.average(train.targets[train_rows], axis=0, weights=train.weight[train_rows])
         as_leaf = error(held_out.targets[rows], mean)
         if held_out.weight[rows] @ (as_leaf - errors[rows]) <= 0:
-            stands[s], errors[rows] = False, as_leaf
-            value[tree.parent[s]], weight[tree.parent[s]] = mean, train.weight[own].sum()
+            kept[s], errors[rows] = False, as_leaf
+            value[tree.parent[s]], weight[tree.parent[s]] = mean, train.weight[train_rows].sum()
     return _with_splits(
-        dataclasses.replace(tree, value=value, weight=weight), _reachable(tree.parent, stands)
+        dataclasses.replace(tree, value=value, weight=weight), _reachable(tree.parent, kept)
     )
 
 
@@ -98,12 +96,13 @@ def _goes_left(tree: Forest, split: int, x: np.ndarray, categorical: bool) -> np
     return tree.subset[split, word] >> bit & 1 == 1
 
 
-def _reachable(parent: np.ndarray, stands: np.ndarray) -> np.ndarray:
-    """The splits that stand, as do all those above them."""
-    divisible = np.ones(len(parent) + 1, bool)
+def _reachable(parent: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """The splits that are kept, as are all those above them."""
+    splittable = np.ones(len(parent) + 1, bool)
     for s, leaf in enumerate(parent):
-        divisible[leaf] = divisible[s + 1] = stands[s] = divisible[leaf] and stands[s]
-    return stands
+        kept[s] &= splittable[leaf]
+        splittable[leaf] = splittable[s + 1] = kept[s]
+    return kept
 
 
 def _with_splits(tree: Forest, kept: np.ndarray) -> Forest:

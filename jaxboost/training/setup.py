@@ -55,7 +55,9 @@ def training_data(X: Any, y: Any, options: Options, given: Mapping[str, Any]) ->
     )
     if not isinstance(X, Dataset):
         own = {name: getattr(options, name) for name in DATA_OPTIONS}
-        return Dataset(X, y, **own, backend=options.backend, mesh=options.mesh, schema=schema)
+        return Dataset(
+            X, y, **own, backend=options.backend, mesh=options.mesh, schema=schema, copy=False
+        )
     for name, value in ({"y": y} | {name: given.get(name) for name in DATA_OPTIONS}).items():
         if value is not None and not (name == "max_bins" and value == X.max_bins):
             raise ValueError(
@@ -223,7 +225,7 @@ def _valid_rows(eval_set: Any, train: Rows, peers: Peers) -> Rows | None:
             raise ValueError(
                 "training has a base_margin, so it needs one too: jb.Dataset(X, y, base_margin=...)."
             )
-        return agreed_rows(rows, peers)
+        return agreed_rows(rows.ordered_like(train), peers)
 
 
 def _check_continues(previous: Model, loss: Loss, rows: Rows, options: Options) -> None:

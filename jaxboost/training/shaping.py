@@ -36,7 +36,7 @@ def tree_limits(options: Options, data: Dataset, n: int) -> Limits:
     if best_first:
         slots = capacity if capacity * cells < 2**23 else next_power(leaves)
 
-    kept = [data.schema.position(column, "keep_features") for column in options.keep_features]
+    kept = data.schema.positions(options.keep_features, "keep_features")
     droppable = ~np.isin(np.arange(len(data.schema.kinds)), kept)
     in_tree = sample_size(options.colsample_bytree, len(droppable))
     in_node = sample_size(options.colsample_bynode, in_tree)
@@ -85,9 +85,6 @@ def _interactions(options: Options, schema: Schema) -> np.ndarray | None:
     name, features = "interaction_constraints", np.arange(len(schema.kinds))
     if options.interaction_constraints is None:
         return None
-    sets = [
-        [schema.position(column, name) for column in columns]
-        for columns in options.interaction_constraints
-    ]
+    sets = [schema.positions(columns, name) for columns in options.interaction_constraints]
     sets += [[feature] for feature in set(range(len(features))).difference(*sets)]
     return np.array([np.isin(features, columns) for columns in sets])

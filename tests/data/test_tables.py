@@ -202,6 +202,57 @@ def test_tables_that_cannot_be_used_are_refused(X, message):
         jb.fit(squared, X, [0, 1.0])
 
 
+def test_lazy_frames_and_series_are_told_what_to_do():
+    frame = pl.DataFrame({"x": [0.0, 1.0]})
+    for call in (
+        lambda: jb.Dataset(frame.lazy()),
+        lambda: jb.Dataset(frame, frame.lazy()),
+        lambda: jb.JaxBoostRegressor().fit(frame.lazy(), [0, 1]),
+        lambda: jb.fit_cart(frame, frame.lazy(), task="classification"),
+    ):
+        with pytest.raises(TypeError, match=r"\.collect\(\)"):
+            call()
+    with pytest.raises(ValueError, match="to_frame"):
+        jb.Dataset(frame["x"])
+
+
+def test_categorical_features_may_be_a_mask():
+    X = pd.DataFrame({"a": [1, 2], "b": [3.0, 4], "c": [5, 6]})
+    for mask in ([True, False, True], np.array([True, False, True]), X.dtypes == "int64"):
+        schema = jb.Dataset(X, categorical_features=mask).schema
+        assert schema.kinds == ("category", "number", "category")
+    for mask, message in (([True, False], "2 entries, but X has 3"), ([1, 0, 1], "False and True")):
+        with pytest.raises(ValueError, match=message):
+            jb.Dataset(X, categorical_features=mask)
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda X: X,
+        lambda X: pd.DataFrame(X, copy=False),
+        lambda X: pl.DataFrame({str(j): X[:, j] for j in range(3)}),
+    ],
+)
+def test_a_dataset_keeps_its_rows_as_they_were(wrap):
+    X, y = regression()
+    X, weight, margin = np.asfortranarray(X), np.linspace(1, 2, len(y)), y / 2
+    data = jb.Dataset(wrap(X), y, sample_weight=weight, base_margin=margin)
+    before = jb.fit(squared, data, eval_set=data, n_estimators=3).history
+    for array in (X, y, weight, margin):
+        array[:] = array[::-1] * 2
+    after = jb.fit(squared, data, eval_set=data, n_estimators=3).history
+    assert_array_equal(after["valid_loss"], before["valid_loss"])
+    assert_allclose(after["valid_loss"], after["train_loss"])
+
+
+def test_fit_does_not_copy_its_table(monkeypatch):
+    monkeypatch.setattr("jaxboost.data.rows._copy", lambda table: pytest.fail("X was copied"))
+    X, y = regression()
+    assert jb.fit(squared, X, y, eval_set=(X, y), n_estimators=1).n_estimators == 1
+    assert jb.Dataset(X, y, copy=False).rows.table is X
+
+
 def test_too_many_levels_are_refused():
     with pytest.raises(ValueError, match=r"'id'.*65,535"):
         jb.Dataset(pd.DataFrame({"id": np.arange(65_536).astype(str)}))

@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, Self
 
-import jax
 import numpy as np
 
 from jaxboost.data.dataset import Dataset
-from jaxboost.data.rows import Rows, numeric
+from jaxboost.data.rows import Rows, read_weights
 from jaxboost.tools.comparison.candidates import ROW_OPTIONS
 
 BINNING_OPTIONS = ("max_bins", "categorical_features")
@@ -22,9 +21,9 @@ class Source:
 
     @classmethod
     def of(cls, X: Any, y: Any, options: Mapping[str, Any]) -> Self:
-        own = {name: options.get(name) for name in ROW_OPTIONS}
+        row_options = {name: options.get(name) for name in ROW_OPTIONS}
         if isinstance(X, Dataset):
-            for name, value in ({"y": y} | own).items():
+            for name, value in ({"y": y} | row_options).items():
                 if value is not None:
                     raise ValueError(
                         f"X is a jb.Dataset, which holds its own {name}. Pass {name} to it instead."
@@ -35,24 +34,34 @@ class Source:
                 np.ones(len(X), bool),
                 {"max_bins": X.max_bins, "categorical_features": categories},
             )
-        rows, weight = Rows.of(X, y, **own), own["sample_weight"]
-        counts = (
-            np.ones(len(rows)) if weight is None else numeric("sample_weight", weight, len(weight))
-        )
-        return cls(rows, counts.ravel() > 0, {})
+        rows = Rows.of(X, y, **row_options)
+        weight = row_options["sample_weight"]
+        if weight is None:
+            return cls(rows, np.ones(len(rows), bool), {})
+        return cls(rows, read_weights(weight, len(weight)) > 0, {})
 
     def dataset(self, index: np.ndarray, options: Mapping[str, Any]) -> Dataset:
         """Those rows, binned on their own so that no others leak into the bin edges."""
         rows = self.rows
-        y, weight, margin, group = jax.tree.map(
-            lambda column: column[index] if column.ndim else column,
-            (rows.y, rows.weight, rows.margin, rows.group),
-        )
+
+        def take(array: np.ndarray | None) -> np.ndarray | None:
+            return array if array is None or array.ndim == 0 else array[index]
+
+        y: Any = rows.named_y
+        y = {key: take(array) for key, array in y.items()} if isinstance(y, dict) else take(y)
+        if rows.y_fields:  # like the frame that it came as, a record array has names and an order
+            y = np.rec.fromarrays(list(y.values()), dtype=list(rows.y_fields.items()))
         binning = self.binning | {
             name: options[name] for name in (*BINNING_OPTIONS, "backend") if name in options
         }
         return Dataset(
-            rows.table[index], y, sample_weight=weight, base_margin=margin, group=group, **binning
+            rows.table[index],
+            y,
+            sample_weight=take(rows.weight),
+            base_margin=take(rows.margin),
+            group=take(rows.group),
+            copy=False,
+            **binning,
         )
 
 

@@ -4,10 +4,9 @@ import warnings
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxboost.data.rows import Rows
+from jaxboost.data.rows import Rows, target_arrays
 
 
 class Split(NamedTuple):
@@ -21,21 +20,20 @@ def random_splits(rows: Rows, repeats: int, seed: int) -> list[Split]:
     unit = np.arange(len(rows)) if rows.group is None else rows.group
     n = int(unit.max()) + 1
     if n < 3:
-        raise ValueError(
-            f"compare needs at least 3 {'rows' if rows.group is None else 'groups'} to split; got {n}."
-        )
+        units = "rows" if rows.group is None else "groups"
+        raise ValueError(f"compare needs at least 3 {units} to split; got {n}.")
     stratum = np.zeros(n, int)
     np.maximum.at(stratum, unit, _strata(rows))
     held_out = max(1, round(n / 5))
     part = np.repeat([0, 1, 2], [n - 2 * held_out, held_out, held_out])
     rng = np.random.default_rng(seed)
-    dealt = (part[_spread_ranks(stratum, rng)][unit] for _ in range(repeats))
-    return [Split(*(np.flatnonzero(parts == k) for k in range(3))) for parts in dealt]
+    assignments = (part[_spread_ranks(stratum, rng)][unit] for _ in range(repeats))
+    return [Split(*(np.flatnonzero(parts == k) for k in range(3))) for parts in assignments]
 
 
 def _strata(rows: Rows) -> np.ndarray:
-    """Rows with equal targets. Classes are then stratified, and targets that never repeat are just shuffled."""
-    columns = [column.reshape(len(rows), -1) for column in jax.tree.leaves(rows.y)]
+    """One stratum for each distinct target. Targets that never repeat are then just shuffled."""
+    columns = [column.reshape(len(rows), -1) for column in target_arrays(rows.named_y)]
     if not columns:
         return np.zeros(len(rows), int)
     return np.unique(np.hstack(columns), axis=0, return_inverse=True)[1].ravel()
@@ -61,7 +59,8 @@ def given_splits(splits: Any, counts: np.ndarray) -> list[Split]:
     position, checked = np.cumsum(counts) - 1, []
     for i, triple in enumerate(triples):
         parts = (_indices(f"splits[{i}][{k}]", part, counts) for k, part in enumerate(triple))
-        checked.append(split := Split(*(position[part] for part in parts)))
+        split = Split(*(position[part] for part in parts))
+        checked.append(split)
         if np.isin(split.test, np.concatenate(split[:2])).any():
             warnings.warn(
                 f"splits[{i}] trains or tunes on some of its test rows, which flatters it.",
