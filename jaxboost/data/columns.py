@@ -17,7 +17,9 @@ Column: TypeAlias = nw.Series | np.ndarray
 SAMPLE_ROWS = 4096
 
 _EPOCH = datetime.datetime(1970, 1, 1)
+_EPOCH_UTC = _EPOCH.replace(tzinfo=datetime.UTC)
 _MICROSECOND = datetime.timedelta(microseconds=1)
+_NUMBER_OBJECTS = frozenset({float, int, bool, decimal.Decimal, type(None)})
 _MIN_VECTORISED_ROWS = 256  # with fewer, a Python loop is faster than a call to the library
 
 
@@ -37,6 +39,8 @@ def natural_kind(column: Column) -> str:
 
     # Most text columns hold only words, which a sample shows without a pass over every row.
     values = factorize(sample(column))[0]
+    if values and _number_objects(column) is not None:
+        return "number"
     if not values or not all(map(text.is_word, values)):
         values = factorize(column)[0]
         kinds = {_kind_of_value(value) for value in values}
@@ -54,6 +58,8 @@ def as_numbers(column: Column, kind: str) -> np.ndarray:
     """Numbers with NaN for missing. Times are microseconds since 1970, and durations too."""
     found = _kind_of_dtype(column)
     if found is None:
+        if kind == "number" and (objects := _number_objects(column)) is not None:
+            return objects.astype(float)
         values, index = factorize(column)
         return np.array([np.nan, *(_value_as_number(value, kind) for value in values)])[index]
     if found != kind:
@@ -145,6 +151,11 @@ def as_datetime(value: object) -> datetime.datetime | None:
     return getattr(value, "start_time", None)  # of a pandas Period
 
 
+def since_1970(time: datetime.datetime) -> int:
+    """The microseconds since 1970, in UTC if the time has a zone."""
+    return (time - (_EPOCH if time.tzinfo is None else _EPOCH_UTC)) // _MICROSECOND
+
+
 def sample(column: Column) -> Column:
     """At most SAMPLE_ROWS rows, always the same ones."""
     if len(column) <= SAMPLE_ROWS:
@@ -165,6 +176,17 @@ def _kind_of_dtype(column: Column) -> str | None:
     return "duration" if dtype == nw.Duration else None
 
 
+def _number_objects(column: Column) -> np.ndarray | None:
+    """The column's Python objects, if they are all numbers that NumPy can convert in one call."""
+    if not isinstance(column, np.ndarray):
+        if column.dtype != nw.Object:
+            return None
+        column = column.to_numpy()
+    if column.dtype == object and _NUMBER_OBJECTS.issuperset(map(type, column)):
+        return column
+    return None
+
+
 def _kind_of_value(value: object) -> str:
     if isinstance(value, datetime.timedelta | np.timedelta64 | datetime.time):
         return "duration"
@@ -175,8 +197,7 @@ def _kind_of_value(value: object) -> str:
 
 def _value_as_number(value: object, kind: str) -> float:
     if kind == "time" and (time := as_datetime(value)) is not None:
-        utc = time.replace(tzinfo=None) - (time.utcoffset() or datetime.timedelta())
-        return (utc - _EPOCH) // _MICROSECOND
+        return since_1970(time)
     if kind == "duration":
         if isinstance(value, datetime.time):  # the time since midnight
             value = datetime.datetime.combine(_EPOCH, value) - _EPOCH
@@ -234,5 +255,11 @@ def _factorize_series(series: nw.Series) -> tuple[list[Hashable], np.ndarray]:
 
 
 def _factorize_list(values: list[Hashable]) -> tuple[list[Hashable], np.ndarray]:
-    codes = {value: code for code, value in enumerate(dict.fromkeys(values), 1)}
+    try:
+        distinct = dict.fromkeys(values)
+    except TypeError as error:
+        # scikit-learn's estimator checks look for this wording.
+        message = f"each cell of the argument must be a string, a number or a time ({error})"
+        raise TypeError(message) from error
+    codes = {value: code for code, value in enumerate(distinct, 1)}
     return list(codes), np.fromiter(map(codes.__getitem__, values), np.intp, len(values))

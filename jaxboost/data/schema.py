@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import datetime
 import functools
 import math
 import numbers
@@ -11,7 +12,16 @@ from typing import Any, Self, TypeAlias
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from jaxboost.data.columns import Column, as_numbers, factorize, is_zoned, label_of, natural_kind
+from jaxboost.data.columns import (
+    Column,
+    as_numbers,
+    factorize,
+    is_missing,
+    is_zoned,
+    label_of,
+    natural_kind,
+    since_1970,
+)
 from jaxboost.data.levels import Levels
 
 MAX_LEVELS = 65_535
@@ -22,8 +32,10 @@ Table: TypeAlias = nw.DataFrame | np.ndarray
 
 ClassLabel: TypeAlias = str | int | float | bool
 
-_MAX_CELLWISE_ROWS = 32  # up to here, a loop over cells is faster than reading each column
-_NUMBER_TYPES = frozenset({float, int, bool, type(None)})
+_MAX_CELLWISE_ROWS = 200  # up to here, a loop over cells is faster than reading each column
+_NUMBER_TYPES = frozenset(
+    {float, int, bool, np.float64, np.float32, np.int64, np.bool_, type(None)}
+)
 
 _CONVERT_OR_DECLARE = (
     "Convert it, with NaN or null for what is missing; or list it in categorical_features if it "
@@ -244,7 +256,7 @@ class Schema:
     def _encode_cells(self, table: Table, positions: Sequence[int]) -> np.ndarray:
         """`encode` for a few rows, where taking a column out of a frame costs more than reading it.
 
-        Plain numbers and known levels are read here, and a column with anything else as usual.
+        Plain numbers, times and known levels are read here, and any other column as usual.
         """
         cells = _rows(table)
         columns: list[Sequence[float | None] | np.ndarray] = []
@@ -252,6 +264,9 @@ class Schema:
             kind = self.kinds[j]
             if kind == "category":
                 column = [_known_code(row[position], self._levels[j]) for row in cells]
+                is_plain = None not in column
+            elif kind == "time":
+                column = [_plain_time(row[position], self.zoned[j]) for row in cells]
                 is_plain = None not in column
             else:
                 column = [row[position] for row in cells]
@@ -289,7 +304,8 @@ def _rows(table: Table) -> Sequence[Sequence[Any]]:
         # tolist would turn times in nanoseconds into integers.
         return list(table) if table.dtype.kind in "mM" else table.tolist()
     if table.implementation.is_pandas():
-        return table.to_native().to_numpy(object).tolist()
+        frame = table.to_native()
+        return [frame.iloc[0].tolist()] if len(frame) == 1 else frame.to_numpy(object).tolist()
     return table.rows()
 
 
@@ -297,6 +313,16 @@ def _known_code(cell: Any, levels: Levels) -> float | None:
     """A plain cell's code, NaN if it is missing, and None if it needs a closer look."""
     if type(cell) is str:
         return levels.code_of_label.get(cell)
-    if cell is None or (type(cell) is float and math.isnan(cell)):
+    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
         return math.nan
-    return levels.code_of_integer.get(cell) if type(cell) in _NUMBER_TYPES else None
+    # pandas turns a row's integers into floats if it also has floats, which rounds the largest.
+    if type(cell) in _NUMBER_TYPES and abs(cell) < 2**53:
+        return levels.code_of_integer.get(cell)
+    return None
+
+
+def _plain_time(cell: object, zoned: bool | None) -> float | None:
+    """A time in microseconds if it is zoned as in training, and None if it needs a closer look."""
+    if not isinstance(cell, datetime.datetime) or is_missing(cell):
+        return None
+    return since_1970(cell) if (cell.tzinfo is not None) == zoned else None

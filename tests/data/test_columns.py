@@ -2,6 +2,8 @@
 
 import datetime
 import pickle
+import subprocess
+import sys
 from decimal import Decimal
 
 import numpy as np
@@ -30,11 +32,12 @@ def learnt(X, categorical=()):
 
 
 def encoded(schema, X):
-    """The first column, which must be the same for a few rows and for many."""
+    """The first column, which must be the same for one row, a few and many."""
     table = as_table(X)
     few = schema.encode(table)[:, 0]
     many = schema.encode(table[np.tile(np.arange(len(table)), 300)])[:, 0]
     assert_array_equal(many, np.tile(few, 300))
+    assert_array_equal([schema.encode(table[i : i + 1])[0, 0] for i in range(len(table))], few)
     return few
 
 
@@ -180,6 +183,25 @@ def test_levels_that_cannot_be_matched_are_refused(trained, given):
         for read in (schema.encode, schema.learn_levels):
             with pytest.raises(ValueError, match=r"'x'.*in training"):
                 read(as_table(X))
+
+
+def test_one_row_of_a_mixed_frame_keeps_its_types():
+    X = pd.DataFrame({"x": [2**60, 2**60 + 1], "size": np.float32(0.1)})
+    assert_array_equal(encoded(learnt(X, ["x"]), X), [0, 1])
+    times = pd.to_datetime([-1500, 2**60 + 999]).tz_localize("UTC").tz_convert("Asia/Tokyo")
+    X = X.assign(x=times, town="Ayr")
+    assert_array_equal(encoded(learnt(X), X), [-2, (2**60 + 999) // 1000])
+
+
+def test_reading_tables_imports_no_large_library():
+    script = f"""
+import sys, types
+sys.modules["jaxboost"] = package = types.ModuleType("jaxboost")
+package.__path__ = {list(jb.__path__)!r}
+import jaxboost.checks, jaxboost.data.rows
+assert not {{"jax", "pandas", "polars", "scipy"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_continuing_adds_only_the_levels_that_are_new():

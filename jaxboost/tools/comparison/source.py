@@ -21,7 +21,7 @@ class Source:
 
     @classmethod
     def of(cls, X: Any, y: Any, options: Mapping[str, Any]) -> Self:
-        row_options = {name: options.get(name) for name in ROW_OPTIONS}
+        row_options: dict[str, Any] = {name: options.get(name) for name in ROW_OPTIONS}
         if isinstance(X, Dataset):
             for name, value in ({"y": y} | row_options).items():
                 if value is not None:
