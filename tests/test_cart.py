@@ -132,7 +132,7 @@ def test_feature_sampling_never_drops_a_kept_feature():
 
 
 def pruned_by_recursion(peer, x, error):
-    """Predictions for x, and the number of leaves. `error(rows, predictions)` is summed over the rows."""
+    """Predictions for x, and the number of leaves. `error(rows, predictions)` gives a sum."""
     tree = peer.tree_
 
     def visit(node, rows):
