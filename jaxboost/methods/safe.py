@@ -40,7 +40,7 @@ def _sensing_kinks(round: Round, straight: Array) -> Array:
     arrived would never be told from rows with far to go, and those would stall in the same leaf.
     """
     objective = round.objective
-    if not (isinstance(objective, RowObjective) and objective.program.code.has_seams):
+    if not (isinstance(objective, RowObjective) and objective.program.has_kinks):
         return round.g
 
     def around(k: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxboost.objectives.coupled import GroupObjective, Shelf, groups_at_once
-from jaxboost.objectives.tracing import Program
+from jaxboost.objectives.tracing import TracedFunction as Program
 from jaxboost.sharding.deal import Deal
 from jaxboost.sharding.peers import Peers
 

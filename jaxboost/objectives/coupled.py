@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.objectives.objective import Objective, nudge
-from jaxboost.objectives.tracing import Program
+from jaxboost.objectives.tracing import TracedFunction as Program
 from jaxboost.sampling import mix
 
 _PROBES = 16
@@ -29,11 +29,9 @@ def _unit_derivatives(
     rows, outputs = f.shape
     probes, row = rows if rows <= exact_up_to else _PROBES, jnp.arange(rows)[:, None]
     # Rows in one leaf tie, so a loss with seams is met just either side, with each row moved differently.
-    step = (
-        nudge(f) * (1 + (row + jnp.arange(outputs)) % 64).astype(f.dtype) * program.code.has_seams
-    )
+    step = nudge(f) * (1 + (row + jnp.arange(outputs)) % 64).astype(f.dtype) * program.has_kinks
     g, hessian_times = jax.linearize(jax.grad(loss), f + step)
-    if program.code.has_seams:
+    if program.has_kinks:
         g = (g + jax.grad(loss)(f - step)) / 2
     sign = jnp.where(mix(row, 0) >> 31 == 1, 1, -1).astype(f.dtype)
 
@@ -57,7 +55,7 @@ class BatchObjective(Objective):
         return self.program(self.y, f, self.params, self.args)
 
     def along(self, scores: Array, direction: Array) -> tuple[Array, Array]:
-        value, slope = self.program.derivative(scores.T, direction.T, self._loss)
+        value, slope = jax.jvp(self._loss, (scores.T,), (direction.T,))
         return value[None], slope[None]
 
     def autodiff(self, scores: Array, full: bool) -> tuple[Array, Array]:
@@ -106,7 +104,7 @@ class GroupObjective(Objective):
 
     def along(self, scores: Array, direction: Array) -> tuple[Array, Array]:
         parts = self._each_group(
-            lambda program, loss, f, d: program.derivative(f, d, loss), scores, direction
+            lambda program, loss, f, d: jax.jvp(loss, (f,), (d,)), scores, direction
         )
         value, slope = (jnp.concatenate(part) for part in zip(*parts, strict=True))
         real = self.unit_weight > 0

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.objectives.tracing import Program
+from jaxboost.objectives.tracing import TracedFunction as Program
 
 _AXES_AT_ONCE = 3
 
@@ -106,9 +106,9 @@ class RowObjective(Objective):
             g, h = self._diagonal(scores, axes)
             return self.weigh(g), self.weigh(self.each_row(self._hessian, scores) if full else h)
 
-        if not self.program.code.has_seams:
+        if not self.program.has_kinks:
             return weighted(scores)
-        on_seam = self.each_row(self.program.on_seam, scores) & (self.weight > 0)
+        on_seam = self.each_row(self.program.at_kink, scores) & (self.weight > 0)
 
         def across_seams(g: Array, h: Array) -> tuple[Array, Array]:
             """The mean of both sides: the derivative if the loss is smooth, else the middle subgradient."""
@@ -133,7 +133,7 @@ class RowObjective(Objective):
 
     def _unweighted(self, scores: Array, direction: Array) -> tuple[Array, Array]:
         def row(y: Any, f: Array, direction: Array, *rest: Any) -> tuple[Array, Array]:
-            return self.program.derivative(f, direction, lambda f: self.program(y, f, *rest))
+            return jax.jvp(lambda f: self.program(y, f, *rest), (f,), (direction,))
 
         return self.each_row(row, scores, direction)
 

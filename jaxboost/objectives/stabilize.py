@@ -1,205 +1,174 @@
-"""Re-evaluates a traced function so as to step round two traps of autodiff.
+"""Rules that rewrite a loss so that it does not overflow, and runs faster.
 
-Overflow: the logarithm of anything built from exponentials, such as log(cosh r) or log(1 + eᶠ), is
-computed without forming them.
-
-Seams: where two branches of an `abs`, `max` or `where` meet, autodiff picks each branch separately
-and can return a number that is no derivative at all. The evaluation reports such points.
+The logarithm of anything built from exponentials, such as log(cosh r) or log(1 + eᶠ), is computed
+without forming them.
 """
 
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array
-from jax.extend.core import ClosedJaxpr, Literal
+from jax import Array, lax
 
-from jaxboost.objectives import stable
+from jaxboost import jax_compat
+from jaxboost.jax_compat import Equation
+from jaxboost.objectives import logarithm, stable
+from jaxboost.objectives.terms import CASTS, Term, constant
 
-_BRANCH_AT_ZERO = {"abs", "sign", "sqrt"}
-_BRANCH_AT_TIE = {"max", "min", "lt", "le", "gt", "ge"}
-_REDUCTIONS: dict[str, Any] = {"reduce_sum": jnp.add, "reduce_max": jnp.maximum}
-_MOST_UNROLLED = 16
-_KEEP_VALUES = {"convert_element_type", "copy"}
+_REDUCTIONS = {"reduce_sum": jnp.add, "reduce_max": jnp.maximum}
+_MAX_UNROLLED = 16
+_MAX_DEPTH = 6  # of the expressions that are searched
 
-
-@dataclasses.dataclass(frozen=True)
-class Term:
-    value: Any
-    varies: bool = False  # with the scores
-    operation: str = ""
-    operands: tuple["Term", ...] = ()
+Deferred = Callable[[], Array]
+"""A value that is computed only if the whole pattern matches."""
 
 
-def evaluate(
-    jaxpr: ClosedJaxpr, consts: Sequence[Any], inputs: Sequence[Term], seams: list[Array]
-) -> list[Term]:
-    """The outputs. Appends to `seams` a flag for each branch, set if the scores lie exactly on it."""
-    terms = dict(zip(jaxpr.jaxpr.constvars, map(Term, consts), strict=True))
-    terms |= dict(zip(jaxpr.jaxpr.invars, inputs, strict=True))
-
-    def read(var: Any) -> Term:
-        return Term(_unshared(var.val)) if isinstance(var, Literal) else terms[var]
-
-    for equation in jaxpr.jaxpr.eqns:
-        name, operands = equation.primitive.name, tuple(map(read, equation.invars))
-        if name == "custom_jvp_call" and _is_logaddexp(equation):
-            results = [
-                Term(
-                    stable.logaddexp(*(o.value for o in operands)), any(o.varies for o in operands)
-                )
-            ]
-        elif name == "jit":
-            inner = equation.params["jaxpr"]
-            results = evaluate(inner, [_unshared(const) for const in inner.consts], operands, seams)
-        else:
-            varies = any(operand.varies for operand in operands) and name != "stop_gradient"
-            if varies and (seam := _seam(name, operands)) is not None:
-                seams.append(jnp.any(seam))
-            results = [Term(value, varies, name, operands) for value in _apply(equation, operands)]
-        terms |= dict(zip(equation.outvars, results, strict=True))
-    return [read(var) for var in jaxpr.jaxpr.outvars]
-
-
-def _unshared(value: Any) -> Any:
-    """JAX remembers the precision in which a NumPy array was traced, for as long as any trace holds it."""
-    return value.copy() if isinstance(value, np.ndarray) else value
-
-
-def _apply(equation: Any, operands: tuple[Term, ...]) -> list[Any]:
-    primitive, dtype = (
-        equation.primitive,
-        equation.outvars[0].aval.dtype if equation.outvars else None,
-    )
-    if (
-        primitive.name in ("log", "log1p")
-        and _is_exponential(operands[0])
-        and (log := _log_of(operands[0]))
-    ):
-        return [(log() if primitive.name == "log" else stable.softplus(log())).astype(dtype)]
-    shape: Any = (
-        np.shape(operands[0].value)
-        if primitive.name in _REDUCTIONS and equation.params["axes"]
-        else ()
-    )
-    if len(shape) == 1 and 0 < shape[0] <= _MOST_UNROLLED and operands[0].varies:
-        # Term by term, a sum over a row's outputs fuses with its neighbours and is many times faster.
-        result = functools.reduce(
-            _REDUCTIONS[primitive.name], [operands[0].value[k] for k in range(shape[0])]
-        )
-        return [_computed_once(result) if primitive.name == "reduce_max" else result]
-    values = primitive.bind(
-        *(operand.value for operand in operands), **primitive.get_bind_params(equation.params)
-    )
-    return values if primitive.multiple_results else [values]
-
-
-def _computed_once(x: Array) -> Array:
-    """x itself. XLA would repeat cheap work for each output that reads it, but it does not repeat a division."""
-    return (
-        x / jax.lax.stop_gradient(jnp.where(jnp.isnan(x), x, 1))
-        if jnp.issubdtype(x.dtype, jnp.floating)
-        else x
-    )
-
-
-def _seam(name: str, operands: tuple[Term, ...]) -> Array | None:
-    # logsumexp holds branches that are never met: max(−∞, ·), and abs and sign of a sum of exponentials.
-    if any(math.isinf(_constant(o)) for o in operands) or (
-        name in ("abs", "sign") and _is_positive(operands[0])
-    ):
+def stable_logarithms(equation: Equation, operands: tuple[Term, ...]) -> list[Array] | None:
+    name = equation.primitive.name
+    if not operands or not operands[0].has_dtype(jnp.floating):
         return None
-    if name in _BRANCH_AT_ZERO | _BRANCH_AT_TIE and jnp.issubdtype(
-        jnp.result_type(operands[0].value), jnp.floating
-    ):
-        return jnp.equal(operands[0].value, operands[1].value if name in _BRANCH_AT_TIE else 0)
-    return None
+    if jax_compat.is_logaddexp(equation):
+        return [stable.logaddexp(*(operand.value for operand in operands))]
+    if name not in ("log", "log1p"):
+        return None
+    (x,) = operands
+    safe = None
+    if _can_overflow(x):
+        safe = _log_of(x) if name == "log" else _log1p_of(x)
+    if safe is None:
+        return [logarithm.log(x.value) if name == "log" else logarithm.log1p(x.value)]
+    (result,) = jax_compat.output_shapes(equation)
+    return [jnp.broadcast_to(safe(), result.shape).astype(result.dtype)]
 
 
-def _is_positive(term: Term) -> bool:
-    return term.operation == "exp" or (
-        term.operation in {"reduce_sum"} | _KEEP_VALUES and _is_positive(term.operands[0])
-    )
+def unrolled_reductions(equation: Equation, operands: tuple[Term, ...]) -> list[Array] | None:
+    """Term by term, a sum over a row's outputs fuses with its neighbours, and is much faster."""
+    name = equation.primitive.name
+    if name not in _REDUCTIONS or not jax_compat.compared_axes(equation):
+        return None
+    (x,) = operands
+    if not x.varies or jnp.ndim(x.value) != 1 or not 0 < len(x.value) <= _MAX_UNROLLED:
+        return None
+    result = functools.reduce(_REDUCTIONS[name], [x.value[k] for k in range(len(x.value))])
+    if name == "reduce_max" and x.has_dtype(jnp.floating):
+        # Divides by 1. XLA repeats cheap work for each output that reads it, but not a division.
+        result = result / lax.stop_gradient(jnp.where(jnp.isnan(result), result, 1))
+    return [result]
 
 
-def _is_exponential(term: Term, depth: int = 4) -> bool:
-    """Whether it holds an exponential that can overflow. exp(−|x|) is the user's own guard against that."""
+def is_positive(term: Term) -> bool:
+    """Whether it is an exponential, or a sum of them."""
+    if term.operation == "reduce_sum" or term.operation in CASTS:
+        return is_positive(term.operands[0])
+    return term.operation == "exp"
+
+
+def _can_overflow(term: Term, depth: int = _MAX_DEPTH) -> bool:
+    """Whether it holds an exponential, other than exp(−|x|), which is the user's own guard."""
     if term.operation == "exp":
         (power,) = term.operands
         return not (power.operation == "neg" and power.operands[0].operation == "abs")
-    if depth and term.operation in {"add", "sub", "mul", "div"} | _KEEP_VALUES:
-        return any(_is_exponential(operand, depth - 1) for operand in term.operands)
+    if depth and term.operation in {"add", "sub", "mul", "div", "neg"} | CASTS:
+        return any(_can_overflow(operand, depth - 1) for operand in term.operands)
     return term.operation in ("cosh", "logistic")
 
 
-def _constant(term: Term) -> float:
-    """Its value if it is a literal number, else NaN."""
-    if term.operation in _KEEP_VALUES:
-        return _constant(term.operands[0])
-    known = (
-        not isinstance(term.value, jax.core.Tracer)
-        and np.ndim(term.value) == 0
-        and np.isrealobj(term.value)
-    )
-    return float(term.value) if known else math.nan
+def _log_of(term: Term) -> Deferred | None:
+    """A safe logarithm of the term, if we know one."""
+    if (log := _log_of_positive(term)) is not None:
+        return log
+    if term.operation in CASTS:
+        return _log_of(term.operands[0])
+    if term.operation == "add":
+        for addend, other in (term.operands, term.operands[::-1]):
+            if (log := _log_of_sum(addend.value, other)) is not None:
+                return log
+    if term.operation == "div" and (numerator := _log_of_positive(term.operands[0])):
+        if (denominator := _log_of(term.operands[1])) is not None:
+            return lambda: numerator() - denominator()
+    return None
 
 
-def _log_of(term: Term) -> Callable[[], Any] | None:
-    """A safe way to compute the logarithm of a term that is positive by construction, if it is."""
+def _log1p_of(term: Term) -> Deferred | None:
+    if (log := _log_of_positive(term)) is not None:
+        return lambda: stable.softplus(log())
+    if term.operation == "neg":
+        return _log_of_complement(term.operands[0])
+    if (parts := _scaled_exponential(term)) is not None:
+        scale, power = parts
+        return lambda: stable.log1p_scaled_exp(scale(), power())
+    return None
+
+
+def _log_of_sum(addend: Array, term: Term) -> Deferred | None:
+    """log(a + b·eˣ), where a and b may have any sign."""
+    if not _can_overflow(term) or (parts := _scaled_exponential(term)) is None:
+        return None
+    scale, power = parts
+    return lambda: stable.log_add_scaled_exp(addend, scale(), power())
+
+
+def _scaled_exponential(term: Term) -> tuple[Deferred, Deferred] | None:
+    """b and x, if the term is b·eˣ."""
+    if (power := _log_of_positive(term)) is not None:
+        return lambda: jnp.ones_like(term.value), power
+    if term.operation == "div" and (power := _log_of_positive(term.operands[0])):
+        return lambda: 1 / term.operands[1].value, power
+    if term.operation == "mul":
+        first, second = term.operands
+        if _can_overflow(second) and (power := _log_of_positive(second)):
+            return lambda: first.value, power
+        if _can_overflow(first) and (power := _log_of_positive(first)):
+            return lambda: second.value, power
+    return None
+
+
+def _log_of_positive(term: Term, depth: int = _MAX_DEPTH) -> Deferred | None:
+    """A safe logarithm of the term, if the term is positive by construction."""
     name, operands = term.operation, term.operands
-    if _constant(term) > 0:
-        return lambda: math.log(_constant(term))
+    if constant(term) > 0:
+        return lambda: jnp.asarray(math.log(constant(term)))
+    if not term.has_dtype(jnp.floating):
+        return None
     if name in _LOG_OF_FUNCTION:
         return lambda: _LOG_OF_FUNCTION[name](operands[0].value)
-    if name in _KEEP_VALUES:
-        return _log_of(operands[0])
-    if name == "sub" and _constant(operands[0]) == 1 and (log := _log_of_complement(operands[1])):
-        return log
-    if (
-        name in _LOG_OF_PAIR
-        and (first := _log_of(operands[0]))
-        and (second := _log_of(operands[1]))
-    ):
-        return lambda: _LOG_OF_PAIR[name](first(), second())
+    if name in CASTS:
+        return _log_of_positive(operands[0], depth)
+    if name == "sub" and constant(operands[0]) == 1:
+        return _log_of_complement(operands[1])
+    if name in _LOG_OF_PAIR and depth:
+        first, second = (_log_of_positive(operand, depth - 1) for operand in operands)
+        if first is not None and second is not None:
+            return lambda: _LOG_OF_PAIR[name](first(), second())
     return None
 
 
-def _log_of_complement(term: Term) -> Callable[[], Any] | None:
-    """log(1 − p), for p = sigmoid(x) or p = 1 / (1 + u)."""
+def _log_of_complement(term: Term) -> Deferred | None:
+    """log(1 − p), for p = sigmoid(x), p = 1 / (1 + u) or p = u / (1 + u)."""
     if term.operation == "logistic":
         return lambda: -stable.softplus(term.operands[0].value)
-    if (
-        term.operation == "div"
-        and _constant(term.operands[0]) == 1
-        and term.operands[1].operation == "add"
-    ):
-        one, u = sorted(term.operands[1].operands, key=lambda operand: _constant(operand) != 1)
-        if _constant(one) == 1 and (log := _log_of(u)):
-            return lambda: -stable.softplus(-log())
+    if term.operation != "div" or term.operands[1].operation != "add":
+        return None
+    numerator, denominator = term.operands
+    one, u = sorted(denominator.operands, key=lambda operand: constant(operand) != 1)
+    if constant(one) != 1 or (log := _log_of_positive(u)) is None:
+        return None
+    if constant(numerator) == 1:
+        return lambda: -stable.softplus(-log())
+    both_exp = numerator.operation == u.operation == "exp"
+    if numerator is u or (both_exp and numerator.operands == u.operands):
+        return lambda: -stable.softplus(log())
     return None
 
 
-def _is_logaddexp(equation: Any) -> bool:
-    source = equation.params["call_jaxpr"].jaxpr.debug_info
-    return (
-        source.func_name == "logaddexp"
-        and Path(jax.__file__).parent in Path(source.func_filename or "").parents
-    )
-
-
-_LOG_OF_FUNCTION: dict[str, Callable[[Any], Any]] = {
+_LOG_OF_FUNCTION: dict[str, Callable[[Array], Array]] = {
     "exp": lambda x: x,
     "cosh": stable.log_cosh,
     "logistic": lambda x: -stable.softplus(-x),
 }
-_LOG_OF_PAIR: dict[str, Callable[[Any, Any], Any]] = {
-    "add": jnp.logaddexp,
+_LOG_OF_PAIR: dict[str, Callable[[Array, Array], Array]] = {
+    "add": stable.logaddexp,
     "mul": jnp.add,
     "div": jnp.subtract,
 }

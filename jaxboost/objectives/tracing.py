@@ -1,159 +1,315 @@
-"""Freezes a user's function as it is now, in a form that is equal for functions that compute alike.
+"""Traces the functions of a `Loss`, in the form in which the engine calls them.
 
-JAX's own caches go by a function's identity. That would reuse an old trace after a captured value has
-changed, and compile again for every new lambda. So each fit traces afresh, passes captured arrays as
-arguments, and keys compiled code on a digest of the lowered function and its derivatives.
+There, f always has a last axis of outputs, and `params` and `args` are always passed.
 """
 
 import dataclasses
-import gc
-import hashlib
-import uuid
-from collections.abc import Callable, Iterator
-from typing import Any
+import functools
+import inspect
+import numbers
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.extend.core import ClosedJaxpr, jaxpr_as_fun, jaxprs_in_params
+from jax import Array, ShapeDtypeStruct
+from jax.typing import ArrayLike, DTypeLike
 
-from jaxboost.objectives.stabilize import Term, evaluate
+from jaxboost import jax_compat
+from jaxboost.jax_compat import FAST_COMPILE_OPTIONS, PyTree
+from jaxboost.losses.loss import Loss
+from jaxboost.objectives import indexing, mistakes
+from jaxboost.objectives.callbacks import with_working_callbacks
+from jaxboost.objectives.terms import evaluate
+from jaxboost.objectives.traced_function import TracedFunction, input_terms, trace
 
-_SCORES = 1  # the position of f among every traced function's arguments
+__all__ = [
+    "TracedFunction",
+    "check_indices",
+    "diagnose_swapped_arguments",
+    "loss_arguments",
+    "trace_curvature",
+    "trace_loss",
+    "trace_refresh",
+    "whole_params",
+]
 
-_ADVICE: dict[type, str] = {
-    jax.errors.TracerArrayConversionError: "uses NumPy or SciPy on its arguments. Use jax.numpy or jax.scipy "
-    "instead: jnp.log for np.log, and so on. To index a NumPy array by y, wrap it in jnp.asarray",
-    jax.errors.TracerBoolConversionError: "uses a Python if, and, or, min or max on its arguments. Use "
-    "jnp.where(condition, a, b), &, |, jnp.minimum or jnp.maximum instead",
-    jax.errors.ConcretizationTypeError: "needs an argument as a Python number, as float() and math do. Use "
-    "jax.numpy instead: jnp.log for math.log, and so on",
-    jax.errors.NonConcreteBooleanIndexError: "indexes by a boolean mask. Use jnp.where(mask, x, 0) instead",
-}
+Args = dict[str, Array]
 
-
-@dataclasses.dataclass(frozen=True)
-class Code:
-    digest: str
-    outputs: Any  # the result's tree structure
-    jaxpr: ClosedJaxpr = dataclasses.field(compare=False)
-    primitives: frozenset[str] = dataclasses.field(compare=False)
-    has_seams: bool = dataclasses.field(compare=False)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class Program:
-    captured: list[Array]
-    code: Code = dataclasses.field(metadata={"static": True})
-
-    def __call__(self, *arguments: Any) -> Any:
-        return jax.tree.unflatten(self.code.outputs, self._run(arguments)[1:])
-
-    def on_seam(self, *arguments: Any) -> Array:
-        """Whether the scores lie exactly where two of the function's branches meet."""
-        return self._run(arguments)[0]
-
-    def derivative(
-        self, f: Array, direction: Array, of: Callable[[Array], Array]
-    ) -> tuple[Array, Array]:
-        """A scalar's value and slope along a direction.
-
-        Forward mode keeps a NaN in the unused branch of a `where` out of it, but cannot pass a custom_vjp.
-        """
-        if "custom_vjp_call" in self.code.primitives:
-            value, gradient = jax.value_and_grad(of)(f)
-            return value, jnp.sum(gradient * direction)
-        return jax.jvp(of, (f,), (direction,))
-
-    def _run(self, arguments: tuple[Any, ...]) -> list[Array]:
-        return jaxpr_as_fun(self.code.jaxpr)(*self.captured, *jax.tree.leaves(arguments))
+_MAX_OUTPUTS_TRIED = 8
+_SAMPLE_ROWS = 256
 
 
-def trace(
-    what: str, fn: Callable[..., Any], *arguments: Any, differentiated: bool = False
-) -> Program:
-    """`arguments` need only shapes and dtypes. `what` names the function in errors."""
-    try:
-        return _trace(what, fn, arguments, differentiated)
-    except ValueError as error:
-        if "verifier" not in str(error):
-            raise
-    # A live float32 trace of the user's holds a NumPy array that `fn` captures, and JAX gave us its copy.
-    jax.clear_caches()
-    gc.collect()
-    return _trace(what, fn, arguments, differentiated)
+def trace_loss(
+    loss: Loss,
+    y: PyTree,
+    dtype: DTypeLike,
+    params: PyTree,
+    args: Args,
+    rows: int | None = None,
+    *,
+    stabilize: bool = True,
+) -> TracedFunction:
+    """(y, f, [mask,] params, args) → the loss of one row, or of a group or batch of `rows`.
 
+    The result has first and second derivatives in f and params, in both modes. Where JAX has no
+    second derivative, it is 0.
 
-def _trace(
-    what: str, fn: Callable[..., Any], arguments: tuple[Any, ...], differentiated: bool
-) -> Program:
-    arguments = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), arguments)
-    try:
-        raw, result = jax.make_jaxpr(lambda *arguments: fn(*arguments), return_shape=True)(
-            *arguments
+    Args:
+        y: whole target columns. Only their dtypes and their shapes after the first axis are read.
+        params, args: as `loss_arguments` gives them.
+        stabilize: False leaves the formula as it is written.
+    """
+
+    def attempt(loss: Loss) -> TracedFunction:
+        shapes = _shapes(loss, y, dtype, rows)
+        if loss.over == "group":
+            shapes.append(ShapeDtypeStruct((rows,), bool))
+        scalar = functools.partial(_scalar_loss, loss)
+        differentiated = 1, len(shapes)
+        return trace(
+            scalar, *shapes, params, args, differentiated=differentiated, stabilize=stabilize
         )
+
+    def works(**changes: object) -> bool:
+        try:
+            attempt(dataclasses.replace(loss, link=None, **changes))  # type: ignore[arg-type]
+        except Exception:
+            return False
+        return True
+
+    mistakes.check_argument_order(loss)
+    try:
+        return attempt(loss)
+    except mistakes.LossError:
+        raise
     except Exception as error:
-        if advice := _ADVICE.get(type(error)):
-            raise TypeError(f"The {what} {advice}.") from error
-        kind = ValueError if isinstance(error, ValueError) else TypeError
-        raise kind(f"The {what} failed: {error}. It was given {_describe(arguments)}.") from error
-    seams: list[Array] = []
+        mistakes.check_call(loss, args)
+        if mistakes.is_about_shapes(error):
+            widths = [x.shape[1] for x in jax.tree.leaves(y) if len(x.shape) > 1]
+            for n_outputs in [*widths, *range(1, _MAX_OUTPUTS_TRIED + 1)]:
+                if n_outputs != loss.n_outputs and works(n_outputs=n_outputs):
+                    raise mistakes.wrong_n_outputs(loss, n_outputs, error) from error
+            if works(fn=_swapped(loss.fn)):
+                raise mistakes.swapped_arguments("It can be traced only in that order.") from error
+        raise mistakes.explain("loss", error, _shapes(loss, y, dtype, rows)) from error
 
-    def rewritten(captured: list[Array], *arguments: Any) -> list[Array]:
-        inputs = [
-            Term(x, i == _SCORES)
-            for i, argument in enumerate(arguments)
-            for x in jax.tree.leaves(argument)
-        ]
-        outputs = evaluate(raw, captured, inputs, seams)
-        if differentiated and not outputs[0].varies:
-            raise ValueError(
-                f"The {what} does not depend on f, its second argument, so there is nothing to learn."
+
+def trace_curvature(
+    loss: Loss, y: PyTree, dtype: DTypeLike, params: PyTree, args: Args
+) -> TracedFunction | None:
+    """(y, f, params, args) → one row's h, as [outputs] or [outputs, outputs]."""
+    if loss.curvature is None:
+        return None
+    shapes = _shapes(loss, y, dtype, None)
+    try:
+        return trace(functools.partial(_curvature, loss, loss.curvature), *shapes, params, args)
+    except Exception as error:
+        raise mistakes.explain("curvature", error, shapes) from error
+
+
+def trace_refresh(loss: Loss, y: PyTree, dtype: DTypeLike, rows: int = 0) -> TracedFunction | None:
+    """(y, scores [outputs, rows], weight [rows]) → new args. `rows` is needed only if y is None."""
+    if (refresh := loss.refresh) is None:
+        return None
+
+    def new_args(y: PyTree, scores: Array, weight: Array) -> Args:
+        result = refresh(y, _user_scores(loss, scores.T), weight)
+        if not isinstance(result, Mapping):
+            raise TypeError(f"it must return a dict of args, but returned {type(result).__name__}")
+        return jax.tree.map(jnp.asarray, dict(result))
+
+    rows = next((column.shape[0] for column in jax.tree.leaves(y)), rows)
+    scores = ShapeDtypeStruct((loss.n_outputs, rows), dtype)
+    try:
+        return trace(new_args, y, scores, ShapeDtypeStruct((rows,), dtype))
+    except Exception as error:
+        raise mistakes.explain("refresh", error, _shapes(loss, y, dtype, rows)) from error
+
+
+def _shapes(loss: Loss, y: PyTree, dtype: DTypeLike, rows: int | None) -> list[PyTree]:
+    """Those of y and f, for one row or for `rows`."""
+    leading = () if rows is None else (rows,)
+    targets = jax.tree.map(lambda x: ShapeDtypeStruct((*leading, *x.shape[1:]), x.dtype), y)
+    return [targets, ShapeDtypeStruct((*leading, loss.n_outputs), dtype)]
+
+
+def _user_scores(loss: Loss, f: Array) -> Array:
+    return f[..., 0] if loss.n_outputs == 1 else f
+
+
+def _swapped(fn: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda y, f, *rest, **args: fn(f, y, *rest, **args)
+
+
+def _scalar_loss(loss: Loss, y: PyTree, f: Array, *rest: PyTree) -> Array:
+    *extra, params, args = rest
+    if loss.params is not None:
+        extra.append(whole_params(loss, params))
+    value = loss.fn(y, _user_scores(loss, f), *extra, **args)
+    mistakes.check_result(loss, value)
+    return jnp.reshape(value, ()).astype(f.dtype)
+
+
+def _curvature(
+    loss: Loss, curvature: Callable[..., ArrayLike], y: PyTree, f: Array, params: PyTree, args: Args
+) -> Array:
+    """Passes `params` and each of `args` only if the function has a parameter for it."""
+    parameters = inspect.signature(curvature).parameters
+    named = {name for name, p in parameters.items() if p.kind is not p.VAR_KEYWORD}
+    takes_any_keyword = len(named) < len(parameters)
+    keywords = {key: value for key, value in args.items() if takes_any_keyword or key in named}
+    takes_params = loss.params is not None and len(named - args.keys()) > 2
+    extra = [whole_params(loss, params)] if takes_params else []
+    h = jnp.asarray(curvature(y, _user_scores(loss, f), *extra, **keywords), f.dtype)
+    if h.shape not in ((), f.shape, f.shape * 2):
+        raise ValueError(
+            f"it must return a scalar, {f.shape} or {f.shape * 2}, but returned shape {h.shape}"
+        )
+    return h if h.ndim == 2 else jnp.broadcast_to(h, f.shape)
+
+
+def loss_arguments(loss: Loss, refreshed: Args, dtype: DTypeLike) -> tuple[PyTree, Args]:
+    """`params` and `args` as arrays, with floats in `dtype`.
+
+    The args are the given ones, and the `refreshed` ones for any that are not given. In `params`,
+    None stands for each leaf that is not learnt, such as a module's activation function.
+    """
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+
+    def argument(value: ArrayLike, later: ArrayLike) -> ArrayLike:
+        array = _as_array(value)
+        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+            return array
+        if not jnp.issubdtype(array.dtype, jnp.number) and array.dtype != bool:
+            raise TypeError(
+                "args are traced, so they must be numbers, arrays or random keys. "
+                f"Close over {value!r} instead."
             )
-        return [sum(seams, jnp.zeros((), bool)), *(term.value for term in outputs)]
+        is_float = any(jnp.issubdtype(x.dtype, jnp.floating) for x in (array, _as_array(later)))
+        return array.astype(dtype) if is_float else array
 
-    captured = [jax.device_put(np.array(c)) if isinstance(c, np.ndarray) else c for c in raw.consts]
-    jaxpr = jax.make_jaxpr(rewritten)(captured, *arguments)
-    code = Code(
-        "", jax.tree.structure(result), jaxpr, frozenset(_primitives(jaxpr.jaxpr)), bool(seams)
-    )
-    run = _with_derivatives if differentiated else Program.__call__
-    jitted = jax.jit(
-        lambda captured, *arguments: run(Program(captured, code), *arguments), keep_unused=True
-    )
-    return Program(
-        captured, dataclasses.replace(code, digest=digest(jitted.lower(captured, *arguments)))
-    )
+    given = dict(loss.args or {})
+    args = jax.tree.map(argument, refreshed | given, given | refreshed)
+    leaves, structure = jax.tree.flatten(loss.params)
+    params = [
+        _as_array(leaf).astype(dtype) if learnt else None
+        for leaf, learnt in zip(leaves, _learnt_leaves(loss.params), strict=True)
+    ]
+    return jax.tree.unflatten(structure, params), args
 
 
-def digest(lowered: jax.stages.Lowered) -> str:
-    text = lowered.as_text()
-    # The text does not say which Python function a callback runs.
-    return (
-        f"callback {uuid.uuid4()}"
-        if "callback" in text
-        else hashlib.sha256(text.encode()).hexdigest()
-    )
+def whole_params(loss: Loss, params: PyTree) -> PyTree:
+    """`params` as the user knows them, with the leaves that are not learnt put back."""
+    leaves, structure = jax.tree.flatten(loss.params)
+    values = iter(jax.tree.leaves(params))
+    pairs = zip(leaves, _learnt_leaves(loss.params), strict=True)
+    return jax.tree.unflatten(structure, [next(values) if learnt else x for x, learnt in pairs])
 
 
-def _with_derivatives(program: Program, y: Any, f: Array, *rest: Any) -> Any:
-    """Brings custom derivative rules into the digest, and has them read their captured values now."""
-
-    def slope(f: Array) -> Array:
-        return program.derivative(f, f, lambda f: program(y, f, *rest))[1]
-
-    return program(y, f, *rest), program.on_seam(y, f, *rest), jax.jvp(slope, (f,), (f,))
-
-
-def _primitives(jaxpr: Any) -> Iterator[str]:
-    for equation in jaxpr.eqns:
-        yield equation.primitive.name
-        for inner in jaxprs_in_params(equation.params):
-            yield from _primitives(inner)
+def _as_array(value: ArrayLike) -> Array | np.ndarray:
+    """A NumPy array, unless it is traced or a random key."""
+    if isinstance(value, Array) and (
+        jax_compat.is_tracer(value) or jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
+    ):
+        return value
+    return np.array(value)
 
 
-def _describe(arguments: tuple[Any, ...]) -> str:
-    y, f = jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", arguments[:2])
-    return f"y = {y} and f = {f} (n_outputs sets f's shape; f[y] needs integer labels)"
+def _learnt_leaves(params: PyTree) -> list[bool]:
+    """Which leaves are learnt: all numbers, except the integers of a module, such as its sizes."""
+    learnt = []
+    for node in jax.tree.leaves(params, lambda x: not isinstance(x, Mapping | list | tuple)):
+        leaves = jax.tree.leaves(node)
+        is_module = len(leaves) > 1 and any(isinstance(x, Array | np.ndarray) for x in leaves)
+        kind = jnp.floating if is_module else jnp.number
+        learnt += [
+            isinstance(x, Array | np.ndarray | numbers.Number)
+            and jnp.issubdtype(_as_array(x).dtype, kind)
+            for x in leaves
+        ]
+    return learnt
+
+
+def check_indices(
+    function: TracedFunction,
+    y: PyTree,
+    params: PyTree,
+    args: Args,
+    mask: np.ndarray | None = None,
+) -> None:
+    """Refuses labels that a traced loss would use out of range, as in `f[y]`.
+
+    `y` holds NumPy arrays: whole columns for a row or batch loss, and for a group loss
+    [groups, length, ...], with its `mask`. Plain labels that are in range cost no compiling.
+    """
+    columns = jax.tree.leaves(y)
+
+    def in_range(lookup: indexing.Lookup) -> bool:
+        if lookup.column is None:
+            return False
+        labels = columns[lookup.column]
+        return bool(labels.min() >= 0 and labels.max() < lookup.length)
+
+    doubtful = [lookup for lookup in function.code.lookups if not in_range(lookup)]
+    if not doubtful:
+        return
+    f = jax_compat.input_shapes(function.code.jaxpr)[len(function.captured) + len(columns)]
+    scores = np.broadcast_to(np.linspace(0.1, 0.9, f.shape[-1], dtype=f.dtype), f.shape)
+    if f.ndim == 2 and mask is None:
+        y = jax.tree.map(lambda column: column[None], y)  # a batch is one unit
+    masks = () if mask is None else (mask,)
+    losses = [_shifted_losses(function, shift, y, scores, masks, params, args) for shift in (0, 1)]
+    if not np.array_equal(*losses, equal_nan=True):
+        length = min(lookup.length for lookup in doubtful)
+        ranges = ", ".join(f"{column.min()} to {column.max()}" for column in columns)
+        raise ValueError(
+            f"The loss indexes an array of length {length} out of range. y holds {ranges}, and "
+            f"labels used as f[y] must be 0…{f.shape[-1] - 1} when n_outputs={f.shape[-1]}."
+        )
+
+
+@functools.partial(jax.jit, compiler_options=FAST_COMPILE_OPTIONS)
+def _shifted_losses(
+    function: TracedFunction,
+    shift: Array,
+    y: PyTree,
+    f: Array,
+    masks: tuple[Array, ...],
+    *rest: PyTree,
+) -> Array:
+    def unit(y: PyTree, masks: tuple[Array, ...]) -> list[Array]:
+        inputs = input_terms([y, f, masks, rest], function.captured)
+        return [evaluate(function.code.jaxpr, inputs, [indexing.shift_bad_reads(shift)])[0].value]
+
+    return jax.vmap(with_working_callbacks(unit))(y, masks)[0]
+
+
+def diagnose_swapped_arguments(
+    loss: Loss, y: PyTree, dtype: DTypeLike, params: PyTree, args: Args
+) -> str | None:
+    """For a loss that has no start: a message, if it has a minimum when it is called as (f, y)."""
+    if not isinstance(y, np.ndarray | Array):
+        return None
+    sample = np.asarray(y)[:: max(1, len(y) // _SAMPLE_ROWS)]
+    rows = None if loss.over == "row" else len(sample)
+    masks = [np.ones(len(sample), bool)] if loss.over == "group" else []
+    swapped = dataclasses.replace(loss, fn=_swapped(loss.fn))
+    try:
+        function = trace_loss(swapped, sample, dtype, params, args, rows)
+    except (TypeError, ValueError):
+        return None
+
+    def total(f: Array) -> Array:
+        if rows is None:
+            return jax.vmap(lambda y: function(y, f, params, args))(sample).sum()
+        return function(sample, jnp.tile(f, (rows, 1)), *masks, params, args)
+
+    sizes = np.logspace(-3, 9, 49)
+    line = np.concatenate([-sizes[::-1], [0], sizes])
+    grid = (line[:, None] * np.eye(loss.n_outputs)[0]).astype(dtype)
+    totals = np.asarray(jax.jit(jax.vmap(total))(grid))
+    totals = totals[np.isfinite(totals)]
+    if len(totals) < 3 or totals.min() >= min(totals[0], totals[-1]):
+        return None
+    return str(mistakes.swapped_arguments("It has a minimum only in that order."))

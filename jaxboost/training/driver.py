@@ -14,7 +14,6 @@ from jax import Array, lax
 from jaxboost import methods
 from jaxboost.jax_compat import FAST_COMPILE_OPTIONS
 from jaxboost.kernels import portable
-from jaxboost.objectives.tracing import digest
 from jaxboost.packing import Table
 from jaxboost.sharding.shards import SHARED, Shards
 from jaxboost.training.round import Plan, Problem, State, boost
@@ -42,7 +41,7 @@ def compile_rounds(
         return jax.jit(on_shards, donate_argnums=1).lower(*arguments)
 
     # A user's rule may have captured a value that has since changed, so it is known by what it computes.
-    rules = plan if plan.method in methods.NAMED.values() else (digest(lower()), lower().out_tree)
+    rules = plan if plan.method in methods.NAMED.values() else (lower().as_text(), lower().out_tree)
     key = rules, state.train.now.sharding, structure, tuple(map(jax.typeof, leaves))
     with _lock:
         rounds = _compiled.pop(key, None)

@@ -13,7 +13,7 @@ from jaxboost.methods import Method, Proposal, Round
 from jaxboost.methods.searched import finite, search_step
 from jaxboost.objectives import parameters
 from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.tracing import Program
+from jaxboost.objectives.tracing import TracedFunction as Program
 from jaxboost.sampling import mix
 from jaxboost.search import Probe, Ray, first_minimum
 from jaxboost.training.learners import Learner

@@ -18,7 +18,7 @@ from jaxboost.model.recipe import Recipe
 from jaxboost.objectives import binding, parameters
 from jaxboost.objectives.objective import Objective
 from jaxboost.objectives.start import Constants, Start, scores_at
-from jaxboost.objectives.tracing import Program
+from jaxboost.objectives.tracing import TracedFunction as Program
 from jaxboost.sharding.deal import Deal
 from jaxboost.training.options import Options
 

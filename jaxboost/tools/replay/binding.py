@@ -12,10 +12,10 @@ from jax import ShapeDtypeStruct as Shape
 from jaxboost.data.rows import Rows, numeric
 from jaxboost.losses.loss import Loss
 from jaxboost.model.traced import as_floats
-from jaxboost.objectives.binding import row_curvature, scalar_loss, targets
+from jaxboost.objectives.binding import targets
 from jaxboost.objectives.coupled import BatchObjective
 from jaxboost.objectives.objective import Objective, RowObjective
-from jaxboost.objectives.tracing import trace
+from jaxboost.objectives.tracing import trace_curvature, trace_loss
 
 
 def bind(loss: Loss, y: Any, sample_weight: Any, margin: Array) -> Objective:
@@ -42,17 +42,9 @@ def bind(loss: Loss, y: Any, sample_weight: Any, margin: Array) -> Objective:
         y = target("y", y)
     args = jax.tree.map(lambda leaf: _array(leaf, dtype), dict(loss.args or {}))
 
-    def arguments(*leading: int) -> tuple[Any, ...]:
-        own = jax.tree.map(lambda column: Shape((*leading, *column.shape[1:]), column.dtype), y)
-        return own, Shape((*leading, loss.n_outputs), dtype), None, args
-
-    curvature = (
-        None
-        if loss.curvature is None
-        else trace("curvature", row_curvature(loss, loss.curvature), *arguments())
-    )
+    curvature = trace_curvature(loss, y, dtype, None, args)
     kind, leading = (BatchObjective, [n]) if loss.over == "batch" else (RowObjective, [])
-    program = trace("loss", scalar_loss(loss), *arguments(*leading), differentiated=True)
+    program = trace_loss(loss, y, dtype, None, args, *leading)
     return kind(y, weight, margin, None, args, curvature, weight.sum(), program)
 
 

@@ -1,0 +1,77 @@
+"""Logarithms of float64 that a CPU can vectorise.
+
+XLA calls the C library for them, one number at a time. Here x = 2ᵏ(1 + r), with 1 + r between √½
+and √2, and log(1 + r) = 2 atanh(s) with s = r / (2 + r), whose series converges fast. The error
+is about one unit in the last place.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+_MANTISSA_BITS = 52
+_ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
+# log 2 in two parts. The first has 32 bits, so that its product with k is exact.
+_LOG_2_HIGH = 0xB17217F7 / 2**32
+_LOG_2_LOW = 1.9082149292705877e-10
+_SERIES = [2 / n for n in range(21, 1, -2)]
+
+
+def log(x: Array) -> Array:
+    return _log(x) if _is_slow(x) else jnp.log(x)
+
+
+def log1p(x: Array) -> Array:
+    return _log1p(x) if _is_slow(x) else jnp.log1p(x)
+
+
+def _is_slow(x: Array) -> bool:
+    return jnp.result_type(x) == np.float64 and jax.default_backend() == "cpu"
+
+
+@jax.custom_jvp
+@jax.jit
+def _log(x: Array) -> Array:
+    k, r = _reduce(x)
+    return _with_special_values(x, _log_of_reduced(k, r, 0.0))
+
+
+@jax.custom_jvp
+@jax.jit
+def _log1p(x: Array) -> Array:
+    total = 1 + x
+    k, r = _reduce(total)
+    # What rounding took from 1 + x. The abs stops XLA from simplifying (1 + x) − 1 to x.
+    lost = (x - (abs(total) - 1)) / total
+    return _with_special_values(total, _log_of_reduced(k, r, lost))
+
+
+_log.defjvps(lambda tangent, _, x: tangent / x)
+_log1p.defjvps(lambda tangent, _, x: tangent / (1 + x))
+
+
+def _reduce(x: Array) -> tuple[Array, Array]:
+    """k and r."""
+    bits = lax.bitcast_convert_type(x, np.int64)
+    k = (bits - _ROOT_HALF_BITS) >> _MANTISSA_BITS
+    mantissa = lax.bitcast_convert_type(bits - (k << _MANTISSA_BITS), np.float64)
+    return k.astype(np.int32).astype(np.float64), mantissa - 1  # AVX2 cannot convert an int64
+
+
+def _log_of_reduced(k: Array, r: Array, correction: Array | float) -> Array:
+    s = r / (2 + r)
+    tail = jnp.zeros_like(s)
+    for coefficient in _SERIES:
+        tail = (tail + coefficient) * (s * s)
+    # 2s = r − r²/2 + s·r²/2. The small terms are added first, and r, which is exact, last.
+    half_square = r * r / 2
+    small = s * (half_square + tail) + (k * _LOG_2_LOW + correction)
+    return k * _LOG_2_HIGH + (r - (half_square - small))
+
+
+def _with_special_values(x: Array, logarithm: Array) -> Array:
+    special = jnp.where(x == 0, -jnp.inf, jnp.where(x < 0, jnp.nan, x))
+    return jnp.where((x > 0) & (x < jnp.inf), logarithm, special)
