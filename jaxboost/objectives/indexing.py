@@ -24,6 +24,7 @@ from jaxboost.objectives.terms import (
 )
 
 _READS = ("dynamic_slice", "gather")
+_ASSEMBLE_INDICES = CASTS | {"broadcast_in_dim", "reshape", "concatenate"}
 _ARITHMETIC = {"add", "sub", "mul", "neg", "div", "round", "floor", "select_n", "concatenate"}
 
 
@@ -89,8 +90,8 @@ def _target_indices(
 
 def _unwrapped(index: Term) -> Array:
     """A negative label is out of range. A computed index, such as y − 1, may wrap on purpose."""
-    if index.equation is not None and index.operation in CASTS | {"broadcast_in_dim", "reshape"}:
-        return jax_compat.bind(index.equation, [_unwrapped(index.operands[0])])[0]
+    if index.equation is not None and index.operation in _ASSEMBLE_INDICES:
+        return jax_compat.bind(index.equation, [_unwrapped(x) for x in index.operands])[0]
     if wraps_index(index) and source(index).column is not None:
         return index.operands[1].value
     return index.value

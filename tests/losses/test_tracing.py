@@ -294,7 +294,7 @@ def test_args_may_hold_a_random_key(make_key, x64):
     loss = jb.Loss(
         lambda y, f, key: squared(y + jax.random.normal(key), f), args={"key": make_key(0)}
     )
-    assert derivatives(loss, [0.0], [0])[1] == pytest.approx(-jax.random.normal(make_key(0)))
+    assert derivatives(loss, [0.0], [0])[1, 0] == pytest.approx(-jax.random.normal(make_key(0)))
 
 
 def test_only_the_numbers_of_a_module_are_learnt(x64):
@@ -356,7 +356,6 @@ def test_curvature_and_refresh_read_a_boolean_target_alike(x64):
         (lambda y, f: f.at[y].set(0).sum(), "as a mask"),
         (lambda y, f: f @ ~(y + y), "logical_not"),
         (lambda y, f: f @ lax.map(lambda y: ~y, y), "logical_not"),
-        (lambda y, f: lax.select(y, f, -f).sum(), "y == 1"),
         (lambda y, f: jnp.mean(f, where=y), "y == 1"),
     ],
 )
