@@ -512,7 +512,7 @@ def test_unsigned_and_boolean_labels_act_as_floats():
         (jb.losses.squared, r"jb.losses.squared\(\)"),
         (optax.sigmoid_binary_cross_entropy, r"order \(f, y\)"),
         (lambda y, f: f[1] + (y - f[0]) ** 2, "traced with n_outputs=2"),
-        (lambda y, f: -jax.nn.log_softmax(f) @ jax.nn.one_hot(y, 3), "traced with n_outputs=3"),
+        (lambda y, f: -jax.nn.log_softmax(f) @ jnp.full(3, y), "traced with n_outputs=3"),
         (jb.Loss(lambda y, f: f[2] - y, n_outputs=2), "index 2 is out of range.*n_outputs=3"),
         (jb.Loss(lambda y, f: f[y], n_outputs=2), "needs integer labels"),
         (lambda y, f: on_host(f) - y * f, "cannot differentiate"),
