@@ -2,14 +2,31 @@ PYTHON ?= python3
 BIN := .venv/bin
 KERNELS := CMakeLists.txt $(wildcard jaxboost/kernels/cpu/*) jaxboost/kernels/cuda/launcher.cc
 GPU := build/gpu
+NEWEST := build/newest
+ASAN := build/asan
+PYTEST := -m pytest -n auto --dist worksteal -q
 
-.PHONY: demo test lint bench asan emulate gpu
+# The tests that check values against an oracle, of the default method, and at kinks.
+VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/trees \
+	tests/losses/test_tracing.py tests/test_search.py
+KERNEL_TESTS := tests/kernels/test_twins.py -k cpu
+
+.PHONY: demo test optimised newest lint bench asan emulate gpu
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -n auto --dist worksteal -q
+	$(BIN)/python $(PYTEST)
+
+# `make test` turns XLA's optimisations off to save time. These run the code that users run.
+optimised: .venv/has-test
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(BIN)/python $(PYTEST) $(VALUE_TESTS)
+
+newest: $(NEWEST)/ready
+	$(NEWEST)/bin/python -m pip install -q --upgrade jax jaxlib
+	$(NEWEST)/bin/python -c "import jax, sys; print('JAX', jax.__version__, 'on', sys.version)"
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(NEWEST)/bin/python $(PYTEST) $(VALUE_TESTS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -19,16 +36,22 @@ lint: .venv/has-lint
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
-# The kernels' property tests, on a copy of the package whose kernels are built with AddressSanitizer.
-asan: .venv/has-test
-	$(BIN)/pip install -q --no-deps --upgrade --target build/asan -Ccmake.define.JAXBOOST_ASAN=ON .
+# The kernels' tests, on a copy of the package that is built with AddressSanitizer. They run from
+# that copy's folder, and with -S, so that neither the sources nor the editable install hide it.
+ASAN_PYTHON = cd $(ASAN) && ASAN_OPTIONS=detect_leaks=0 \
+	PYTHONPATH="$$($(abspath $(BIN))/python -c 'import site; print(site.getsitepackages()[0])')" \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
-	ASAN_OPTIONS=detect_leaks=0 PYTHONPATH="build/asan:$$($(BIN)/python -c 'import site; print(site.getsitepackages()[0])')" \
-	$(BIN)/python -S -m pytest -q -s tests/kernels/test_twins.py -k cpu
+	$(abspath $(BIN))/python -S
+asan: .venv/has-test
+	rm -rf $(ASAN)
+	$(BIN)/python -m pip install -q --no-deps --target $(ASAN) -Ccmake.define.JAXBOOST_ASAN=ON .
+	cp -r pyproject.toml tests $(ASAN)
+	$(ASAN_PYTHON) -c "import ctypes, importlib.util as u; ctypes.CDLL(u.find_spec('jaxboost.kernels._cpu').origin).__asan_init"
+	$(ASAN_PYTHON) -m pytest -q -s $(KERNEL_TESTS)
 
 # Every test of the CUDA source that needs no GPU, those too slow for `make test` included.
 emulate: .venv/has-test
-	$(BIN)/python -m pytest -n auto --dist worksteal -q tests/kernels -m "not gpu"
+	$(BIN)/python $(PYTEST) tests/kernels -m "not gpu"
 
 # Everything that needs an NVIDIA GPU. Under memcheck each buffer is allocated apart, so that overruns show.
 gpu: $(GPU)/ready
@@ -37,6 +60,11 @@ gpu: $(GPU)/ready
 	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(GPU)/lib/python3*/site-packages/nvidia/cu13/bin/compute-sanitizer \
 	--tool memcheck --error-exitcode 1 --report-api-errors no $(GPU)/bin/python -m pytest -q tests/kernels -m gpu
 	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+
+$(NEWEST)/ready: pyproject.toml $(KERNELS)
+	python=$$(.ci/new-python $(CURDIR)/build/python) && "$$python" -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install -q -e ".[test]"
+	touch $@
 
 $(GPU)/ready: pyproject.toml $(KERNELS)
 	$(PYTHON) -m venv $(GPU)

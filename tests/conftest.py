@@ -1,9 +1,18 @@
 import os
 
-import jax
+# The suite's time is nearly all compiling, so XLA's output is left unoptimised, in child processes
+# too. `make optimised` sets this to 0.
+os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 
-# The suite's time is nearly all compiling, so XLA's output is left unoptimised, in child processes too.
-# The test of threads and bits runs the optimised code.
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
-jax.config.update("jax_disable_most_optimizations", True)
+import jax
+import pytest
+
+from jaxboost.kernels import native
+
 jax.config.update("jax_num_cpu_devices", 4)
+
+
+def pytest_sessionstart():
+    """Tests of the native kernels skip without them, which must not pass for success in CI."""
+    if os.environ.get("CI") and not native.load():
+        raise pytest.UsageError("CI is set, and jaxboost's native kernels are missing.")

@@ -1,11 +1,13 @@
 """The bytes of a model file: a JSON header and named arrays, with checksums. See docs/model-file.md."""
 
+import contextlib
+import functools
 import hashlib
 import json
 import math
 import os
+import stat
 import struct
-import uuid
 import zlib
 from pathlib import Path
 from typing import Any
@@ -91,17 +93,47 @@ def unpack(text: bytes, data: bytes) -> tuple[dict[str, Any], dict[str, np.ndarr
 
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
-    """Whatever happens, the path holds either what it did before or all of the content."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".jaxboost-{uuid.uuid4().hex}.tmp")
+    """Whatever happens, the path holds either what it did before or all of the content.
+
+    As with an ordinary write, a file that exists keeps its mode and owner, a symbolic link is
+    followed, and a pipe or a device is written to.
+    """
     try:
-        with draft.open("xb") as file:
+        if os.path.exists(path) and not os.path.isfile(path):
+            Path(path).write_bytes(content)
+        else:
+            _replace(Path(os.path.realpath(path)), content)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        # The temporary file's name would mean nothing to the user.
+        raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+
+
+def _replace(target: Path, content: bytes) -> None:
+    old = target.stat() if target.exists() else None
+    draft = target.with_name(f".jaxboost-{os.urandom(16).hex()}.tmp")
+    # The draft of an existing file is private until it has that file's permissions.
+    opener = functools.partial(os.open, mode=0o600 if old else 0o666)
+    try:
+        with open(draft, "xb", opener=opener) as file:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
+        if old:
+            _copy_permissions(old, draft)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_permissions(old: os.stat_result, path: Path) -> None:
+    if os.name == "posix":
+        # Only root may give a file away, and others only to a group that they are in.
+        with contextlib.suppress(OSError):
+            os.chown(path, -1, old.st_gid)
+            os.chown(path, old.st_uid, -1)
+    path.chmod(stat.S_IMODE(old.st_mode))
 
 
 def _crc(preamble: bytes) -> bytes:

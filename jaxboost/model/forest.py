@@ -103,9 +103,9 @@ class Forest:
         bit = np.arange(1, n_levels + 1)
         return self.subset[split, bit // 32] >> bit % 32 & 1 == 1
 
-    def apart_from_missing(self, split: int, levels: np.ndarray) -> np.ndarray:
-        """Those of a category's levels that the split sends the other way from missing values."""
-        return levels[self.levels_left(split, len(levels)) != self.missing_left[split]]
+    def apart_from_missing(self, split: int, n_levels: int) -> np.ndarray:
+        """Whether a categorical split sends each level the other way from missing values."""
+        return self.levels_left(split, n_levels) != self.missing_left[split]
 
     def words_for(self, schema: Schema) -> int:
         """How long a subset must be to have a bit for every level of the categories that are split on."""

@@ -125,7 +125,7 @@ def _nodes(forest: Forest, tree: int, nodes: Nodes, labels: list[np.ndarray]) ->
                 missing_left,
             )
             continue
-        members = forest.apart_from_missing(split, labels[feature])
+        members = labels[feature][forest.apart_from_missing(split, len(labels[feature]))]
         chain = [node, *range(spare, spare + len(members) - 1), left + 1 - missing_left]
         spare += len(members) - 1
         for label, here, after in zip(members, chain[:-1], chain[1:], strict=True):

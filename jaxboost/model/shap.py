@@ -8,6 +8,7 @@ import numpy as np
 from jaxboost.model import xgboost_format
 from jaxboost.model.explain import summed_line
 from jaxboost.model.forest import Forest
+from jaxboost.model.xgboost_categories import Categories
 
 if TYPE_CHECKING:
     from jaxboost.model.model import Model
@@ -37,7 +38,7 @@ def _of_trees(model: "Model", matrix: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
     ranks, cuts = _ranked(forest, matrix, model.schema.categorical)
     standard = dataclasses.replace(forest, threshold=cuts, weight=share)
-    codes = [np.arange(len(levels)) for levels in model.schema.levels]
+    codes = [Categories.by_position(len(levels)) for levels in model.schema.levels]
     booster = xgboost_format.booster(
         standard, values / scale[output[tree]], model.schema, codes, np.zeros(outputs)
     )

@@ -1,12 +1,15 @@
 """Writes a model in XGBoost's JSON format.
 
-There `x < condition` goes left, in float32. The categories that a split lists go right and all others left.
+There `x < condition` goes left, in float32. The categories that a split lists go right, and all
+others go left.
 """
 
 import itertools
 import json
+import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from types import ModuleType
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,16 +17,18 @@ from jaxboost.data.schema import Schema
 from jaxboost.model import numeric
 from jaxboost.model.forest import Forest
 from jaxboost.model.nodes import Nodes
+from jaxboost.model.xgboost_categories import Categories, label_tables
 
 if TYPE_CHECKING:
+    from xgboost import Booster
+
     from jaxboost.model.model import Model
 
 _NO_PARENT = 2**31 - 1
-_MOST_CODES = 2**24
-_INT64 = 15  # XGBoost's tag for the type of a category's labels
+_BANNED_IN_NAMES = set("[]<")
 
 
-def library() -> Any:
+def library() -> ModuleType:
     try:
         import xgboost
     except ImportError as error:
@@ -33,75 +38,83 @@ def library() -> Any:
     return xgboost
 
 
-def export(model: "Model") -> Any:
+def export(model: "Model") -> "Booster":
     numeric.check_exportable(model, "to_xgboost")
-    numeric.check_float32_input(
-        model, 'XGBoost has no other precision. Use to_onnx(dtype="float64")'
-    )
-    forest, schema, values = model.forest, model.schema, model.forest.shrunk_values()
-    codes = [
-        _codes(name, levels) for name, levels in zip(schema.labels, schema.levels, strict=True)
-    ]
-    if not (model.needs_margin and model.n_estimators):
-        return booster(forest, values, schema, codes, model.constant, labelled=True)
-    # XGBoost adds a margin in place of its base score, so f0 goes into the first round's leaves.
-    first = forest.tree_of_leaf < forest.n_trees[0]
-    values[first] += model.constant[
-        forest.output[forest.tree_of_leaf[first], None] + np.arange(forest.width)
-    ]
-    return booster(forest, values, schema, codes, 0 * model.constant, labelled=True)
+    remedy = 'XGBoost has no other precision. Use to_onnx(dtype="float64")'
+    numeric.check_float32_input(model, remedy)
+    forest, schema = model.forest, model.schema
+    _warn_if_labels_are_misread(schema)
+    categories = list(map(Categories.of, schema.labels, schema.levels))
+    values, base = forest.shrunk_values(), model.constant
+    if model.needs_margin and model.n_estimators:
+        # XGBoost adds a margin in place of its base score, so f0 goes into the first round.
+        first = forest.tree_of_leaf < forest.n_trees[0]
+        outputs = forest.output[forest.tree_of_leaf[first], None] + np.arange(forest.width)
+        values[first] += base[outputs]
+        base = np.zeros_like(base)
+    return booster(forest, values, schema, categories, base, labelled=True)
 
 
 def booster(
     forest: Forest,
     values: np.ndarray,
     schema: Schema,
-    codes: Sequence[np.ndarray],
+    categories: Sequence[Categories],
     base: np.ndarray,
     labelled: bool = False,
-) -> Any:
-    """`values` are what the leaves add, and `codes` what stands for each column's levels."""
-    ensemble = _ensemble(forest, values, schema, codes)
-    if labelled and schema.names and schema.categorical.any():
-        ensemble["cats"] = _categories(schema)
-    named = (
-        labelled and schema.names and not set("[]<") & set("".join(schema.labels))
-    )  # XGBoost bans those three
+) -> "Booster":
+    """`values` are what the leaves add. If `labelled`, the booster gets the names and labels."""
+    ensemble = _ensemble(forest, values, schema, categories)
+    names = schema.names if labelled and schema.names else ()
+    if labelled and schema.categorical.any():
+        ensemble["cats"] = label_tables(categories)
     learner = {
         "attributes": {},
-        "feature_names": schema.names if named else [],
+        "feature_names": () if _BANNED_IN_NAMES & set("".join(names)) else names,
         "feature_types": ["c" if kind == "category" else "float" for kind in schema.kinds],
         "gradient_booster": {"name": "gbtree", "model": ensemble},
         "learner_model_param": _as_text(
             base_score=base.tolist(),
             boost_from_average=0,
             num_class=0,
-            num_feature=len(codes),
+            num_feature=len(schema.kinds),
             num_target=len(base),
         ),
         "objective": {"name": "reg:squarederror", "reg_loss_param": _as_text(scale_pos_weight=1)},
     }
-    text = json.dumps(
-        {"learner": learner, "version": [3, 2, 0]}, ensure_ascii=False, separators=(",", ":")
-    )
+    document = {"learner": learner, "version": [3, 2, 0]}
+    text = json.dumps(document, ensure_ascii=False, separators=(",", ":"))
     return library().Booster(model_file=bytearray(text.encode()))
 
 
+def _warn_if_labels_are_misread(schema: Schema) -> None:
+    version = tuple(map(int, library().__version__.split(".")[:2]))
+    columns = zip(schema.labels, schema.levels, strict=True)
+    names = [name for name, levels in columns if not "".join(levels).isascii()]
+    if names and version < (3, 4):
+        warnings.warn(
+            f"The columns {names} have labels outside ASCII. This XGBoost reads those from pandas "
+            "correctly only if the column's categories are all of the training labels, sorted. "
+            "For other frames, pass model.encode(X), or install XGBoost 3.4 or newer.",
+            stacklevel=4,
+        )
+
+
 def _ensemble(
-    forest: Forest, values: np.ndarray, schema: Schema, codes: Sequence[np.ndarray]
-) -> dict[str, Any]:
+    forest: Forest, values: np.ndarray, schema: Schema, categories: Sequence[Categories]
+) -> dict[str, object]:
     """One XGBoost tree for each output of each tree."""
     categorical = schema.categorical[forest.feature]
     with np.errstate(over="ignore"):
         conditions = np.nextafter(numeric.rounded_down(forest.threshold, np.float32), np.inf)
-    trees: list[dict[str, Any]] = []
+    trees: list[dict[str, object]] = []
     # Missing values go left at every categorical split, so that unknown codes go with them.
     for nodes in Nodes.of(forest, mirrored=categorical & ~forest.missing_left):
-        shape = _shape(forest, nodes, categorical, codes)
+        structure = _structure(forest, nodes, schema, categorical, categories)
         for output in values.T:
             numbers = _by_node(nodes, conditions, output).astype(np.float32).tolist()
             trees.append(
-                shape | {"id": len(trees), "split_conditions": numbers, "base_weights": numbers}
+                structure | {"id": len(trees), "split_conditions": numbers, "base_weights": numbers}
             )
     return {
         "gbtree_model_param": _as_text(num_parallel_tree=1, num_trees=len(trees)),
@@ -111,37 +124,44 @@ def _ensemble(
     }
 
 
-def _shape(
-    forest: Forest, nodes: Nodes, categorical: np.ndarray, codes: Sequence[np.ndarray]
-) -> dict[str, Any]:
+def _structure(
+    forest: Forest,
+    nodes: Nodes,
+    schema: Schema,
+    categorical: np.ndarray,
+    categories: Sequence[Categories],
+) -> dict[str, object]:
     """All of a tree but its values and conditions."""
-    inner, parents = np.flatnonzero(nodes.left >= 0), np.full(len(nodes.left), _NO_PARENT)
-    parents[nodes.left[inner]] = parents[nodes.left[inner] + 1] = inner
-    listing = inner[categorical[nodes.split[inner]]]
-    lists = [
-        np.sort(forest.apart_from_missing(s, codes[forest.feature[s]])).tolist()
-        for s in nodes.split[listing]
-    ]
-    sizes = np.array([len(own) for own in lists], int)
+    inner = np.flatnonzero(nodes.left >= 0)
+    parents = np.full(len(nodes.left), _NO_PARENT)
+    parents[nodes.left[inner]] = inner
+    parents[nodes.left[inner] + 1] = inner
+    categorical_nodes = inner[categorical[nodes.split[inner]]]
+    code_lists = []
+    for split in nodes.split[categorical_nodes]:
+        feature = forest.feature[split]
+        codes, levels, _ = categories[feature]
+        listed = forest.apart_from_missing(split, len(schema.levels[feature]))
+        code_lists.append(np.sort(codes[listed[levels]]).tolist())
+    sizes = np.array([len(codes) for codes in code_lists], int)
+    default_left = _by_node(nodes, forest.missing_left) | _by_node(nodes, categorical)
     arrays = {
         "left_children": nodes.left,
         "right_children": np.where(nodes.left < 0, -1, nodes.left + 1),
         "parents": parents,
         "split_indices": _by_node(nodes, forest.feature),
         "split_type": _by_node(nodes, categorical).astype(int),
-        "default_left": (
-            _by_node(nodes, forest.missing_left) | _by_node(nodes, categorical)
-        ).astype(int),
+        "default_left": default_left.astype(int),
         "loss_changes": np.nan_to_num(numeric.rounded(_by_node(nodes, forest.gain), np.float32)),
         "sum_hessian": numeric.rounded(nodes.weight, np.float32),
-        "categories_nodes": listing,
+        "categories_nodes": categorical_nodes,
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,
     }
     return {name: array.tolist() for name, array in arrays.items()} | {
-        "categories": list(itertools.chain(*lists)),
+        "categories": list(itertools.chain(*code_lists)),
         "tree_param": _as_text(
-            num_deleted=0, num_feature=len(codes), num_nodes=len(parents), size_leaf_vector=1
+            num_deleted=0, num_feature=len(categories), num_nodes=len(parents), size_leaf_vector=1
         ),
     }
 
@@ -149,44 +169,15 @@ def _shape(
 def _by_node(
     nodes: Nodes, of_splits: np.ndarray, of_leaves: np.ndarray | None = None
 ) -> np.ndarray:
-    spread = (
-        np.zeros(len(nodes.left), of_splits.dtype) if of_leaves is None else of_leaves[nodes.leaf]
-    )
-    spread[nodes.left >= 0] = of_splits[nodes.split[nodes.left >= 0]]
-    return spread
+    """Each node's entry among those of the forest's splits or leaves. Leaves default to 0."""
+    if of_leaves is None:
+        entries = np.zeros(len(nodes.left), of_splits.dtype)
+    else:
+        entries = of_leaves[nodes.leaf]
+    inner = nodes.left >= 0
+    entries[inner] = of_splits[nodes.split[inner]]
+    return entries
 
 
-def _codes(name: str, levels: tuple[str, ...]) -> np.ndarray:
-    numbers = numeric.level_numbers(levels)
-    if not ((numbers >= 0) & (numbers < _MOST_CODES) & (numbers == numbers.round())).all():
-        raise ValueError(
-            f"XGBoost's categories are whole numbers from 0 to {_MOST_CODES - 1:,}, and {name!r} has other numbers "
-            "as labels. Use to_onnx(), or recode that feature and fit again."
-        )
-    return numbers.astype(int)
-
-
-def _categories(schema: Schema) -> dict[str, Any]:
-    """Each code's label, with which XGBoost recodes the category columns of a frame."""
-    encodings, orders = zip(*map(_encoding, schema.levels), strict=True)
-    segments = [0, *itertools.accumulate(map(len, orders))]
-    return {
-        "enc": encodings,
-        "feature_segments": segments,
-        "sorted_idx": list(itertools.chain(*orders)),
-    }
-
-
-def _encoding(levels: tuple[str, ...]) -> tuple[dict[str, Any], list[int]]:
-    """A column's labels, and the codes in the order of their labels."""
-    if levels and (numbers := numeric.labels_as_numbers(levels)) is not None:
-        every = list(range(int(numbers.max()) + 1))
-        return {"type": _INT64, "values": every}, every
-    texts = [label.encode(errors="surrogatepass") for label in levels]
-    offsets = [0, *itertools.accumulate(map(len, texts))] if texts else []
-    letters = np.frombuffer(b"".join(texts), np.int8).tolist()
-    return {"offsets": offsets, "values": letters}, sorted(range(len(texts)), key=texts.__getitem__)
-
-
-def _as_text(**parameters: Any) -> dict[str, str]:
+def _as_text(**parameters: object) -> dict[str, str]:
     return {name: json.dumps(value, separators=(",", ":")) for name, value in parameters.items()}

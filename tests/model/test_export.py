@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 
@@ -104,6 +105,58 @@ def test_xgboost_reads_frames_by_their_labels(classes):
     )
     scores = classes.model.to_xgboost().predict(xgboost.DMatrix(X, enable_categorical=True))
     np.testing.assert_allclose(scores, classes.raw(), **FLOAT32)
+
+
+def relabelled(case, towns, codes):
+    """The same model and rows under other labels."""
+    schema = case.model.schema
+    towns = [*towns, *schema.levels[2][len(towns) :]]
+    levels = ((), (), tuple(towns), tuple(map(str, codes)), ())
+    X = case.X.assign(
+        town=case.X["town"].astype(object).map(dict(zip(schema.levels[2], towns, strict=True))),
+        code=case.X["code"].astype(str).map(dict(zip(schema.levels[3], codes, strict=True))),
+    )
+    model = dataclasses.replace(case.model, schema=dataclasses.replace(schema, levels=levels))
+    return model, X.astype({"town": "category", "code": "category"})
+
+
+def assert_xgboost_agrees(booster, model, X, expected):
+    for rows in (X, model.encode(X)):
+        np.testing.assert_allclose(booster.inplace_predict(rows), expected, **FLOAT32)
+
+
+@pytest.mark.filterwarnings("ignore:The columns .* have labels outside ASCII")
+def test_xgboost_reads_labels_outside_ascii(regression):
+    towns = ["Zürich", "Genève", "Zug", "Gent", "Århus", "東京", "São Paulo"]
+    model, X = relabelled(regression, towns, "abcdef")
+    booster, expected = model.to_xgboost(), regression.raw()
+    assert_xgboost_agrees(booster, model, X, expected)
+    in_polars = pl.from_pandas(X).cast({"town": pl.Enum(list(X["town"].cat.categories[::-1]))})
+    in_polars = in_polars.cast({"code": pl.Enum(list("fedcba"))})
+    np.testing.assert_allclose(booster.inplace_predict(in_polars), expected, **FLOAT32)
+
+
+def test_an_xgboost_that_can_misread_such_labels_is_named(regression, monkeypatch):
+    monkeypatch.setattr(xgboost, "__version__", "3.2.0")
+    with pytest.warns(UserWarning, match=r"\['town'\] have labels outside ASCII"):
+        relabelled(regression, ["Zürich"], range(6))[0].to_xgboost()
+
+
+@pytest.mark.parametrize(
+    ("codes", "megabytes"),
+    [([9_000_001, 3, 4096, 200_000, 0, 1], 0.2), ([131_071, 131_072, 131_074, 10**6, 0, 1], 2)],
+)
+def test_large_labels_make_a_small_xgboost_model(regression, codes, megabytes):
+    model, X = relabelled(regression, [], codes)
+    saved = model.to_xgboost().save_raw("ubj")
+    assert len(saved) < megabytes * 1e6
+    assert_xgboost_agrees(xgboost.Booster(model_file=saved), model, X, regression.raw())
+
+
+def test_xgboost_recodes_frames_for_a_model_that_was_fitted_on_an_array(regression):
+    schema = dataclasses.replace(regression.model.schema, names=None)
+    model = dataclasses.replace(regression.model, schema=schema)
+    assert_xgboost_agrees(model.to_xgboost(), model, regression.X, regression.raw())
 
 
 def test_xgboost_keeps_rounds_and_covers(classes):

@@ -5,6 +5,7 @@ import dataclasses
 import json
 import os
 import pickle
+import stat
 import tracemalloc
 
 import jax
@@ -237,3 +238,57 @@ def test_a_failed_save_leaves_the_old_file(small, regression, path, monkeypatch)
         regression.model.save(path)
     assert list(path.parent.iterdir()) == [path]
     assert_same(jb.load(path), small)
+
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+@posix
+@pytest.mark.parametrize("mode", [0o600, 0o664, 0o444])
+def test_saving_over_a_file_keeps_its_mode_and_owner(small, path, mode):
+    path.touch()
+    path.chmod(mode)
+    if os.geteuid() == 0:
+        os.chown(path, 1234, 5678)
+    before = path.stat()
+    small.save(path)
+    after = path.stat()
+    assert stat.S_IMODE(after.st_mode) == mode
+    assert (after.st_uid, after.st_gid) == (before.st_uid, before.st_gid)
+
+
+def test_a_new_file_gets_the_usual_mode(small, path):
+    small.save(path)
+    path.with_name("other").touch()
+    assert path.stat().st_mode == path.with_name("other").stat().st_mode
+
+
+@posix
+def test_a_link_and_a_pipe_stay_what_they_are(small, path):
+    link, pipe = path.with_name("link"), path.with_name("pipe")
+    link.symlink_to(path)
+    small.save(link)
+    assert link.is_symlink()
+    os.mkfifo(pipe)
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        small.save(pipe)
+        assert reader.read() == path.read_bytes()
+    assert pipe.is_fifo()
+
+
+@posix
+@pytest.mark.parametrize(
+    ("name", "error"),
+    [
+        ("nowhere/model", FileNotFoundError),
+        ("folder", IsADirectoryError),
+        ("file/model", NotADirectoryError),
+    ],
+)
+def test_errors_name_the_users_path(small, tmp_path, monkeypatch, name, error):
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("folder")
+    (tmp_path / "file").touch()
+    with pytest.raises(error, match=f": '{name}'$"):
+        small.save(name)
+    assert sorted(os.listdir()) == ["file", "folder"]
