@@ -1,8 +1,8 @@
 cmake_minimum_required(VERSION 3.19)
 project(jaxboost LANGUAGES NONE)
 
-# The kernels use GCC and Clang vector extensions. Without either, the package installs with its
-# pure JAX kernels alone.
+# The kernels use GCC and Clang vector extensions. Without either, the package still installs. It
+# then trains in pure JAX and predicts in NumPy.
 include(CheckLanguage)
 check_language(CXX)
 if(CMAKE_CXX_COMPILER)
@@ -20,7 +20,7 @@ execute_process(
 
 option(JAXBOOST_ASAN "Build the kernels with AddressSanitizer" OFF)
 
-file(GLOB SOURCES jaxboost/kernels/cpu/*.cc)
+file(GLOB SOURCES CONFIGURE_DEPENDS jaxboost/kernels/cpu/*.cc)
 add_library(_cpu MODULE ${SOURCES})
 # Plain C++ that needs nothing of CUDA: the CUDA kernels themselves are compiled at run time.
 add_library(_launcher MODULE jaxboost/kernels/cuda/launcher.cc)
@@ -30,6 +30,10 @@ foreach(module _cpu _launcher)
   target_include_directories(${module} SYSTEM PRIVATE "${JAXLIB}/include")
   # Fused multiply-adds would round differently from one processor to the next.
   target_compile_options(${module} PRIVATE -Wall -Wno-psabi -ffp-contract=off)
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    # Code that is not inlined into `Vectorised` in runtime.h loses AVX2.
+    target_compile_options(${module} PRIVATE "SHELL:-mllvm -inline-threshold=5000")
+  endif()
   set_target_properties(${module} PROPERTIES PREFIX "" UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   if(JAXBOOST_ASAN)
     target_compile_options(${module} PRIVATE -fsanitize=address -fno-omit-frame-pointer -g1 -O2)

@@ -9,7 +9,7 @@ PYTEST := -m pytest -n auto --dist worksteal -q
 # The tests that check values against an oracle, of the default method, and at kinks.
 VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/trees \
 	tests/losses/test_tracing.py tests/test_search.py
-KERNEL_TESTS := tests/kernels/test_twins.py -k cpu
+KERNEL_TESTS := tests/kernels/test_twins.py tests/kernels/test_host.py -k "cpu or host"
 
 .PHONY: demo test optimised newest lint bench asan emulate gpu
 
@@ -46,7 +46,7 @@ asan: .venv/has-test
 	rm -rf $(ASAN)
 	$(BIN)/python -m pip install -q --no-deps --target $(ASAN) -Ccmake.define.JAXBOOST_ASAN=ON .
 	cp -r pyproject.toml tests $(ASAN)
-	$(ASAN_PYTHON) -c "import ctypes, importlib.util as u; ctypes.CDLL(u.find_spec('jaxboost.kernels._cpu').origin).__asan_init"
+	$(ASAN_PYTHON) -c "from jaxboost.kernels.library import load_library; load_library().__asan_init"
 	$(ASAN_PYTHON) -m pytest -q -s $(KERNEL_TESTS)
 
 # Every test of the CUDA source that needs no GPU, those too slow for `make test` included.

@@ -1,27 +1,57 @@
-"""Gradient-boosted trees for any loss that you can write in JAX."""
+"""Gradient-boosted trees for any loss that you can write in JAX.
 
-from typing import TYPE_CHECKING, Any
+Names are imported on first use, so that loading a model and predicting never import JAX.
+"""
 
-from jaxboost import links, losses, methods
-from jaxboost.data.dataset import Dataset
-from jaxboost.errors import TrainingError
-from jaxboost.losses.loss import Loss
-from jaxboost.methods import Method
-from jaxboost.model.model import Model, load
-from jaxboost.tools.cart import fit_cart
-from jaxboost.tools.comparison.compare import compare
-from jaxboost.tools.comparison.result import Comparison
-from jaxboost.tools.diagnosis.check import check_loss
-from jaxboost.tools.diagnosis.report import LossReport
-from jaxboost.tools.plots.history import plot_history
-from jaxboost.tools.plots.loss import plot_loss
-from jaxboost.tools.plots.model import plot_importance, plot_tree
-from jaxboost.tools.replay.replay import replay
-from jaxboost.training.checkpoint import Checkpoint
-from jaxboost.training.fit import fit
+import importlib
+from typing import TYPE_CHECKING
+
+from jaxboost import forking  # noqa: F401  (it must be imported before any fork)
 
 if TYPE_CHECKING:
+    from jaxboost import links, losses, methods
+    from jaxboost.data.dataset import Dataset
+    from jaxboost.errors import TrainingError
+    from jaxboost.losses.loss import Loss
+    from jaxboost.methods import Method
+    from jaxboost.model.model import Model, load
+    from jaxboost.tools.cart import fit_cart
+    from jaxboost.tools.comparison.compare import compare
+    from jaxboost.tools.comparison.result import Comparison
+    from jaxboost.tools.diagnosis.check import check_loss
+    from jaxboost.tools.diagnosis.report import LossReport
     from jaxboost.tools.estimators import JaxBoostClassifier, JaxBoostRegressor
+    from jaxboost.tools.plots.history import plot_history
+    from jaxboost.tools.plots.loss import plot_loss
+    from jaxboost.tools.plots.model import plot_importance, plot_tree
+    from jaxboost.tools.replay.replay import replay
+    from jaxboost.training.checkpoint import Checkpoint
+    from jaxboost.training.fit import fit
+
+# A new public name goes in three places: above for editors, here, and in `__all__`.
+_SUBMODULES = ("links", "losses", "methods")
+_MODULE_OF = {
+    "Checkpoint": "training.checkpoint",
+    "Comparison": "tools.comparison.result",
+    "Dataset": "data.dataset",
+    "JaxBoostClassifier": "tools.estimators",
+    "JaxBoostRegressor": "tools.estimators",
+    "Loss": "losses.loss",
+    "LossReport": "tools.diagnosis.report",
+    "Method": "methods",
+    "Model": "model.model",
+    "TrainingError": "errors",
+    "check_loss": "tools.diagnosis.check",
+    "compare": "tools.comparison.compare",
+    "fit": "training.fit",
+    "fit_cart": "tools.cart",
+    "load": "model.model",
+    "plot_history": "tools.plots.history",
+    "plot_importance": "tools.plots.model",
+    "plot_loss": "tools.plots.loss",
+    "plot_tree": "tools.plots.model",
+    "replay": "tools.replay.replay",
+}
 
 __all__ = [
     "Checkpoint",
@@ -50,13 +80,13 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    """scikit-learn is slow to import, so the estimators load on first use."""
-    if name in ("JaxBoostClassifier", "JaxBoostRegressor"):
-        from jaxboost.tools import estimators
-
-        return getattr(estimators, name)
-    raise AttributeError(f"module 'jaxboost' has no attribute {name!r}")
+def __getattr__(name: str) -> object:
+    if name in _SUBMODULES:
+        return importlib.import_module(f"jaxboost.{name}")
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module 'jaxboost' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(f"jaxboost.{_MODULE_OF[name]}"), name)
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

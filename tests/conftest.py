@@ -7,12 +7,12 @@ os.environ.setdefault("JAX_DISABLE_MOST_OPTIMIZATIONS", "1")
 import jax
 import pytest
 
-from jaxboost.kernels import native
+from jaxboost.kernels.library import load_library
 
 jax.config.update("jax_num_cpu_devices", 4)
 
 
 def pytest_sessionstart():
     """Tests of the native kernels skip without them, which must not pass for success in CI."""
-    if os.environ.get("CI") and not native.load():
+    if os.environ.get("CI") and load_library() is None:
         raise pytest.UsageError("CI is set, and jaxboost's native kernels are missing.")

@@ -11,11 +11,12 @@ import numpy as np
 from jax import Array
 
 from jaxboost.data.schema import Schema
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.shapes import Sizes, next_power, pad_to, shareable_zeros
 from jaxboost.sharding.peers import ALONE, Peers
 
 _SAMPLE_ROWS = 2**17
+_NEAR_TIE = 2.0**-32
 _CHUNK_VALUES = 2**20
 _chunk_rows = Sizes(64, least=200)
 
@@ -86,13 +87,12 @@ def find_edges(matrix: np.ndarray, schema: Schema, max_bins: int, peers: Peers =
             edges = level_edges(schema.levels[j])
             return edges, np.zeros(len(edges), bool)
         values, counts = _distinct(sample[:, j], peers)
-        if (
-            len(values) <= max_bins and sample is not matrix
-        ):  # the sample may have missed a rare value
+        last = _possible_cuts(values)
+        if len(last) < max_bins and sample is not matrix:  # the sample may lack a rare value
             values, counts = _distinct(matrix[:, j], peers)
-        last = (
-            np.arange(len(values) - 1) if len(values) <= max_bins else _even_cuts(counts, max_bins)
-        )
+            last = _possible_cuts(values)
+        if len(last) >= max_bins:
+            last = last[_even_cuts(np.add.reduceat(counts, np.append(0, last + 1)), max_bins)]
         edges = _between(values[last].astype(float), values[last + 1].astype(float))
         return edges, _merged_in_float32(values, last, edges) if len(edges) else np.zeros(0, bool)
 
@@ -115,6 +115,29 @@ def _distinct(column: np.ndarray, peers: Peers) -> tuple[np.ndarray, np.ndarray]
         values, index = np.unique(everyones, return_inverse=True)
         counts = np.bincount(index, weights).astype(int)
     return (values[:-1], counts[:-1]) if np.isnan(values[-1]) else (values, counts)
+
+
+def _possible_cuts(values: np.ndarray) -> np.ndarray:
+    """The indices after which sorted, distinct values may be cut.
+
+    Values that differ only by float64 rounding, as sin(30°) and sin(150°) do, stay in one bin. Such
+    a run is narrow beside both its own size and the column's range, and is not all whole numbers.
+    """
+    finite = values[np.isfinite(values)]
+    if values.dtype != np.float64 or len(finite) < 2:
+        return np.arange(len(values) - 1)
+    with np.errstate(over="ignore", invalid="ignore"):
+        tolerance = _NEAR_TIE * np.minimum(abs(values[1:]), finite[-1] - finite[0])
+        tied = np.diff(values) < tolerance
+    whole = values == np.floor(values)
+    tied &= ~(whole[:-1] & whole[1:])
+    if tied.any():
+        run = np.cumsum(~tied)  # for each gap, the run of tied values in which it ends
+        first = np.flatnonzero(np.append(True, ~tied))
+        last = np.append(first[1:], len(values)) - 1
+        with np.errstate(invalid="ignore"):
+            tied &= (values[last] - values[first])[run] < tolerance
+    return np.flatnonzero(~tied)
 
 
 def _even_cuts(counts: np.ndarray, n_bins: int) -> np.ndarray:

@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxboost import kernels
 from jaxboost.checks import check_columns, check_integer
 from jaxboost.data.agreement import agreed_rows, agreed_schema
 from jaxboost.data.binning import find_edges
 from jaxboost.data.rows import Rows
 from jaxboost.data.schema import Schema
+from jaxboost.kernels import backends as kernels
 from jaxboost.kernels.layout import TILE
 from jaxboost.shapes import Sizes, next_power, padded_rows, shareable_zeros
 from jaxboost.sharding.deal import Deal

@@ -1,8 +1,6 @@
 """The C++ kernels. Each does what its twin in `portable` says."""
 
-import ctypes
 import functools
-import importlib.util
 
 import jax
 import jax.numpy as jnp
@@ -10,22 +8,22 @@ from jax import Array
 from jax import ShapeDtypeStruct as Shape
 from jax.typing import DTypeLike
 
-from jaxboost.kernels.layout import LANES, Rule, RunningSums, Tree, Trees
+from jaxboost.kernels.layout import LANES, Rule, RunningSums, Tree
+from jaxboost.kernels.library import load_library
 from jaxboost.kernels.packed import Packed
 
 _HANDLERS = (
     "digitize", "histogram", "cumulate", "select_rows", "partition",
-    "find_leaves", "sum_trees", "total", "leaf_sums", "new_store",
+    "find_leaves", "total", "leaf_sums", "new_store",
 )  # fmt: skip
 
 
 @functools.cache
 def load() -> bool:
     """Register the handlers with XLA, and say whether this install has them."""
-    spec = importlib.util.find_spec("jaxboost.kernels._cpu")
-    if spec is None:
+    library = load_library()
+    if library is None:
         return False
-    library = ctypes.CDLL(spec.origin)
     for name in _HANDLERS:
         handler = jax.ffi.pycapsule(getattr(library, f"jaxboost_{name}"))
         jax.ffi.register_ffi_target(f"jaxboost_{name}", handler, platform="cpu")
@@ -93,13 +91,6 @@ def partition(
 def find_leaves(tree: Tree, by_column: Array) -> Array:
     call = jax.ffi.ffi_call("jaxboost_find_leaves", Shape(by_column.shape[1:], jnp.int32))
     return call(*tree.rule, tree.parent, tree.n_splits, by_column)
-
-
-def sum_trees(trees: Trees, coefficients: Array, by_column: Array, n_outputs: int) -> Array:
-    call = jax.ffi.ffi_call(
-        "jaxboost_sum_trees", Shape((n_outputs, by_column.shape[1]), jnp.float64)
-    )
-    return call(*trees.rule, *trees[1:], coefficients, by_column)
 
 
 def total(values: Array, squared: bool = False) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.methods.design import Design
 from jaxboost.objectives.objective import Objective
 from jaxboost.search import Probe, Ray

@@ -1,4 +1,4 @@
-"""The bytes of a model file: a JSON header and named arrays, with checksums. See docs/model-file.md."""
+"""A model file's bytes: a JSON header and named arrays, with checksums. See docs/model-file.md."""
 
 import contextlib
 import functools
@@ -16,12 +16,10 @@ import numpy as np
 
 VERSION = 1
 _MAGIC = b"JAXBOOST"
-_PREAMBLE = struct.Struct(
-    "<8sIQQ32s"
-)  # magic, version, header size, arrays' size, SHA-256 of those two parts
-_BODY_START = (
-    _PREAMBLE.size + 4
-)  # after the preamble's own CRC-32, which tells an altered size from a cut file
+# The magic, the version, the sizes of the header and the arrays, and the SHA-256 of those two.
+_PREAMBLE = struct.Struct("<8sIQQ32s")
+# The preamble's own CRC-32 comes next. It tells an altered size from a file that is cut short.
+_BODY_START = _PREAMBLE.size + 4
 _DTYPES = {
     name: np.dtype(name).newbyteorder("<")
     for name in ("bool", "int32", "uint32", "int64", "float32", "float64")
@@ -29,18 +27,14 @@ _DTYPES = {
 
 
 def pack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
-    if odd := [
-        f"{name} ({array.dtype})"
-        for name, array in arrays.items()
-        if array.dtype.name not in _DTYPES
-    ]:
-        raise TypeError(
-            f"A model file holds arrays of {', '.join(_DTYPES)}. Convert {', '.join(odd)}."
-        )
-    table = [
-        {"name": name, "dtype": array.dtype.name, "shape": array.shape}
-        for name, array in arrays.items()
-    ]
+    table = []
+    for name, array in arrays.items():
+        if array.dtype.name not in _DTYPES:
+            raise TypeError(
+                f"A model file holds arrays of {', '.join(_DTYPES)}. "
+                f"Convert {name} ({array.dtype})."
+            )
+        table.append({"name": name, "dtype": array.dtype.name, "shape": array.shape})
     text = json.dumps(header | {"arrays": table}, allow_nan=False).encode()
     data = b"".join(array.astype(_DTYPES[array.dtype.name]).tobytes() for array in arrays.values())
     return seal(text, data)
@@ -54,7 +48,7 @@ def seal(text: bytes, data: bytes, version: int = VERSION) -> bytes:
 
 
 def unseal(content: bytes) -> tuple[bytes, bytes]:
-    """The header's text and the arrays' data, or a ValueError that says what became of the file."""
+    """The header's text and the arrays' data, or a ValueError that says what is wrong."""
     if not _MAGIC.startswith(content[: len(_MAGIC)]):
         raise ValueError("it is not a jaxboost model file, or its first bytes were altered")
     if len(content) < _BODY_START:
@@ -64,9 +58,11 @@ def unseal(content: bytes) -> tuple[bytes, bytes]:
     _, version, text_size, data_size, digest = _PREAMBLE.unpack_from(content)
     if version > VERSION:
         raise ValueError(
-            f"it is of a newer format, version {version}, and this jaxboost reads up to {VERSION}. Upgrade"
+            f"it is of a newer format, version {version}, and this jaxboost reads up to "
+            f"{VERSION}. Upgrade"
         )
-    if len(content) < (size := _BODY_START + text_size + data_size):
+    size = _BODY_START + text_size + data_size
+    if len(content) < size:
         raise ValueError(
             f"it is cut short, at {len(content):,} of {size:,} bytes. Copy or save it again"
         )
@@ -77,14 +73,14 @@ def unseal(content: bytes) -> tuple[bytes, bytes]:
 
 
 def unpack(text: bytes, data: bytes) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """Arrays are stored as they are and one after another, so they take no more memory than the file does."""
+    """The header and the arrays, which take no more memory than the file does."""
     header, arrays, start = json.loads(text), {}, 0
     for entry in header.pop("arrays"):
         name, dtype, shape = entry["name"], _DTYPES[entry["dtype"]], entry["shape"]
         if len(shape) > 32 or not all(type(length) is int and length >= 0 for length in shape):
             raise ValueError(f"the shape of {name} is not a list of lengths")
         end = start + math.prod(shape) * dtype.itemsize
-        # Read as bytes, a flag other than 0 or 1 becomes a true bool, which is what the kernels assume.
+        # Flags are read as bytes and converted, since the kernels assume that a bool is 0 or 1.
         stored = np.frombuffer(data[start:end], np.uint8 if dtype.kind == "b" else dtype)
         arrays[name], start = stored.reshape(shape).astype(dtype.name), end
     if start != len(data):

@@ -1,18 +1,16 @@
 """What a model holds, and what its features contribute."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxboost.checks import check_choice
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.nodes import Nodes
 
-if TYPE_CHECKING:
-    from jaxboost.model.model import Model
 
-
-def dump(model: "Model") -> dict[str, Any]:
+def dump(model: Ensemble) -> dict[str, Any]:
     forest, values = model.forest, model.forest.shrunk_values()
     trees = [
         {
@@ -22,40 +20,44 @@ def dump(model: "Model") -> dict[str, Any]:
         }
         for r, k, nodes in zip(forest.round_of_tree, forest.output, Nodes.of(forest), strict=True)
     ]
+    linear = None
+    if model.linear is not None:
+        linear = {name: array.tolist() for name, array in summed_linear(model).items()}
     return {
         "features": features(model),
         "f0": model.constant.tolist(),
         "link": list(model.link) if isinstance(model.link, tuple) else model.link,
         "needs_margin": model.needs_margin,
         "trees": trees,
-        "linear": None
-        if model.linear is None
-        else {key: x.tolist() for key, x in summed_line(model).items()},
+        "linear": linear,
     }
 
 
-def features(model: "Model") -> list[dict[str, Any]]:
-    return [
-        {"name": name, "kind": kind} | ({"categories": list(levels)} if kind == "category" else {})
-        for name, kind, levels in zip(
-            model.schema.labels, model.schema.kinds, model.schema.levels, strict=True
-        )
-    ]
+def features(model: Ensemble) -> list[dict[str, object]]:
+    schema, records = model.schema, []
+    for name, kind, levels in zip(schema.labels, schema.kinds, schema.levels, strict=True):
+        record: dict[str, object] = {"name": name, "kind": kind}
+        if kind == "category":
+            record["categories"] = list(levels)
+        records.append(record)
+    return records
 
 
-def node_records(model: "Model", nodes: Nodes, values: np.ndarray) -> list[dict[str, Any]]:
+def node_records(model: Ensemble, nodes: Nodes, values: np.ndarray) -> list[dict[str, Any]]:
+    first_leaf = int(nodes.leaf[nodes.left < 0].min())
+
     def record(left: int, split: int, leaf: int, weight: float) -> dict[str, Any]:
         if left < 0:
-            return {"value": values[leaf].tolist(), "weight": weight}
+            return {"leaf": leaf - first_leaf, "value": values[leaf].tolist(), "weight": weight}
         return _test(model, split) | {"left": left, "right": left + 1, "weight": weight}
 
     return [record(*node) for node in zip(*(array.tolist() for array in nodes), strict=True)]
 
 
-def _test(model: "Model", split: int) -> dict[str, Any]:
+def _test(model: Ensemble, split: int) -> dict[str, Any]:
     forest, schema, j = model.forest, model.schema, model.forest.feature[split]
     test: dict[str, Any] = {
-        "feature": schema.names[j] if schema.names else f"x{j}",
+        "feature": schema.labels[j],
         "column": int(j),
     }
     if schema.kinds[j] == "category":
@@ -72,15 +74,13 @@ def _test(model: "Model", split: int) -> dict[str, Any]:
 
 
 def _strict(number: float) -> float | str:
-    """JSON has no infinity. Python's `float` and JavaScript's `Number` both read these spellings."""
-    return (
-        float(number)
-        if math.isfinite(number)
-        else {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number, "NaN")
-    )
+    """JSON has no infinity. Python's `float` and JavaScript's `Number` read these spellings."""
+    if math.isfinite(number):
+        return float(number)
+    return {math.inf: "Infinity", -math.inf: "-Infinity"}.get(number, "NaN")
 
 
-def summed_line(model: "Model") -> dict[str, np.ndarray]:
+def summed_linear(model: Ensemble) -> dict[str, np.ndarray]:
     """The rounds' linear learners as one."""
     assert model.linear is not None
     coefficients, linear = model.forest.round_coefficients(), model.linear
@@ -88,17 +88,15 @@ def summed_line(model: "Model") -> dict[str, np.ndarray]:
     return {"centre": linear.centre, "intercept": coefficients @ linear.intercept, "slopes": slopes}
 
 
-def feature_importance(model: "Model", kind: str) -> np.ndarray:
+def feature_importance(model: Ensemble, kind: str) -> np.ndarray:
     check_choice("kind", kind, ("gain", "split"))
     if model.linear is not None:
         raise ValueError(
-            'A model with base_learner="linear" has no splits. Use abs(model.shap_values(X)).mean(0).'
+            'A model with base_learner="linear" has no splits. '
+            "Use abs(model.shap_values(X)).mean(0)."
         )
     forest = model.forest
-    used = np.repeat(
-        forest.coefficients() != 0, forest.n_splits
-    )  # not those of a tree that its method rejected
-    sums = np.bincount(
-        forest.feature[used], forest.gain[used] if kind == "gain" else None, len(model.schema.kinds)
-    )
+    accepted = np.repeat(forest.coefficients() != 0, forest.n_splits)  # a rejected tree has ρ = 0
+    gains = forest.gain[accepted] if kind == "gain" else None
+    sums = np.bincount(forest.feature[accepted], gains, len(model.schema.kinds))
     return sums.astype(float if kind == "gain" else int)

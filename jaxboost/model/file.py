@@ -3,27 +3,25 @@
 import collections
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, TypeVar, cast
 
-import jax
 import numpy as np
 
 from jaxboost import links
 from jaxboost.checks import check_choice
 from jaxboost.data.schema import Schema
 from jaxboost.model import container
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
 from jaxboost.model.recipe import Recipe
 from jaxboost.model.validation import validate
 
-if TYPE_CHECKING:
-    from jaxboost.model.model import Model
-
 Arrays = dict[str, np.ndarray]
+EnsembleT = TypeVar("EnsembleT", bound=Ensemble)
 
 
-def encode(model: "Model") -> bytes:
+def encode(model: Ensemble) -> bytes:
     validate(model)  # a file that could not be loaded must not replace one that can
     recipe = vars(model.recipe)
     lambdas = {name: value for name, value in recipe.items() if isinstance(value, np.ndarray)}
@@ -37,8 +35,8 @@ def encode(model: "Model") -> bytes:
     arrays = {"constant": model.constant}
     arrays |= {
         f"{group}/{name}": np.asarray(array)
-        for group, own in groups.items()
-        for name, array in own.items()
+        for group, members in groups.items()
+        for name, array in members.items()
     }
     header = {
         "schema": model.schema.to_json(),
@@ -51,7 +49,7 @@ def encode(model: "Model") -> bytes:
     return container.pack(header, arrays)
 
 
-def decode(cls: type["Model"], content: bytes) -> "Model":
+def decode(cls: type[EnsembleT], content: bytes) -> EnsembleT:
     text, data = container.unseal(content)
     try:
         model = cls(**_fields(*container.unpack(text, data)))
@@ -83,7 +81,7 @@ def _fields(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
     }
 
 
-def _describe(tree: Any, arrays: Arrays) -> dict[str, Any] | None:
+def _describe(tree: object, arrays: Arrays) -> dict[str, Any] | None:
     """A pytree as JSON, with its leaves added to `arrays`."""
     if tree is None:
         return None
@@ -103,15 +101,15 @@ def _describe(tree: Any, arrays: Arrays) -> dict[str, Any] | None:
                 "items": items,
             }
         return {"type": "list" if isinstance(tree, list) else "tuple", "items": items}
-    if not jax.tree_util.all_leaves(
-        [tree]
-    ):  # a class of the user's, which only their code could rebuild
-        leaves = jax.tree.leaves_with_path(tree)
-        return _describe(
-            {jax.tree_util.keystr(path, simple=True, separator="."): x for path, x in leaves},
-            arrays,
-        )
-    arrays[name := f"loss_params/{len(arrays)}"] = np.asarray(tree)
+    if not isinstance(tree, np.ndarray | np.generic | int | float):
+        # A JAX array, or a pytree class of the user's, which only their code could rebuild.
+        from jaxboost.model.traced import leaves_by_path
+
+        leaves = leaves_by_path(tree)
+        if "" not in leaves:
+            return _describe(leaves, arrays)
+    name = f"loss_params/{len(arrays)}"
+    arrays[name] = np.asarray(tree)
     return {"type": "array", "name": name}
 
 
@@ -134,7 +132,7 @@ def _named_tuple(name: str, fields: tuple[str, ...], *items: Any) -> Any:
 
 @functools.cache
 def _named_tuple_class(name: str, fields: tuple[str, ...]) -> Any:
-    """`namedtuple` accepts nothing but identifiers. No module holds the class, so it pickles as its recipe."""
+    """No module holds this class, so its instances pickle as a call that makes it again."""
     cls = cast(Any, collections.namedtuple(name, fields))
     cls.__reduce__ = lambda self: (_named_tuple, (name, fields, *self))
     return cls

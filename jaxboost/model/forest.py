@@ -13,10 +13,10 @@ from jaxboost.data.schema import Schema
 class Forest:
     """Trees laid end to end, in the order grown.
 
-    All rows start in a tree's leaf 0. Its split s moves those of leaf `parent[s]` that go right into
-    the new leaf s + 1, so a tree has one leaf more than it has splits.
+    All rows start in a tree's leaf 0. Its split s moves those of leaf `parent[s]` that go right
+    into the new leaf s + 1, so a tree has one leaf more than it has splits.
 
-    Round r adds its trees as F[r+1] = F[r] + momentum[r] · (F[r] − F[r−1]) + rate[r] · rho[r] · trees.
+    Round r gives F[r+1] = F[r] + momentum[r] · (F[r] − F[r−1]) + rate[r] · rho[r] · (its trees).
     """
 
     # One entry per round
@@ -32,17 +32,13 @@ class Forest:
     feature: np.ndarray
     threshold: np.ndarray  # x ≤ threshold goes left; unused for a category
     missing_left: np.ndarray
-    needs_float64: (
-        np.ndarray
-    )  # whether float32 would merge the training bins either side of the threshold
-    subset: (
-        np.ndarray
-    )  # uint32[splits, words]: bit 1 + code is set where that level goes left; bit 0 is missing
+    # Whether float32 would merge the training bins either side of the threshold.
+    needs_float64: np.ndarray
+    # uint32[splits, words]. Bit 1 + code is set where that level goes left, and bit 0 is missing.
+    subset: np.ndarray
     gain: np.ndarray
     # One entry per leaf
-    value: (
-        np.ndarray
-    )  # [leaves, width], before shrinkage and ρ; width is 1 or the number of outputs
+    value: np.ndarray  # [leaves, width], before shrinkage and ρ; width is 1 or the outputs
     weight: np.ndarray  # W of the round's sampled rows
 
     @classmethod
@@ -68,9 +64,10 @@ class Forest:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        words, width = max(p.subset.shape[1] for p in parts), max(p.value.shape[1] for p in parts)
+        words = max(part.subset.shape[1] for part in parts)
+        width = max(part.width for part in parts)
         arrays = [vars(part.widened(words, width)) for part in parts]
-        return cls(**{name: np.concatenate([own[name] for own in arrays]) for name in arrays[0]})
+        return cls(**{name: np.concatenate([part[name] for part in arrays]) for name in arrays[0]})
 
     @property
     def step(self) -> np.ndarray:
@@ -108,20 +105,19 @@ class Forest:
         return self.levels_left(split, n_levels) != self.missing_left[split]
 
     def words_for(self, schema: Schema) -> int:
-        """How long a subset must be to have a bit for every level of the categories that are split on."""
+        """The words that a subset needs for the levels of every category that is split on."""
         split_on = np.unique(self.feature[schema.categorical[self.feature]])
         return max((len(schema.levels[j]) // 32 + 1 for j in split_on), default=0)
 
     def first(self, rounds: int) -> Self:
+        """The forest of that many rounds."""
         trees = self.n_trees[:rounds].sum()
         splits = self.offsets[trees]
-        lengths = dict.fromkeys(("rate", "rho", "momentum", "n_trees"), rounds) | dict.fromkeys(
-            ("n_splits", "output"), trees
-        )
+        lengths = dict.fromkeys(vars(self), splits)
+        lengths |= dict.fromkeys(("rate", "rho", "momentum", "n_trees"), rounds)
+        lengths |= dict.fromkeys(("n_splits", "output"), trees)
         lengths |= dict.fromkeys(("value", "weight"), splits + trees)
-        return type(self)(
-            **{name: array[: lengths.get(name, splits)] for name, array in vars(self).items()}
-        )
+        return type(self)(**{name: array[: lengths[name]] for name, array in vars(self).items()})
 
     def coefficients(self, rounds: int | None = None) -> np.ndarray:
         """What multiplies each tree in the scores after that many rounds, or all."""
@@ -129,20 +125,19 @@ class Forest:
 
     def round_coefficients(self, rounds: int | None = None) -> np.ndarray:
         """What multiplies each round's learners in the scores after that many rounds, or all."""
-        reach = (np.arange(len(self.step)) < (len(self.step) if rounds is None else rounds)).astype(
-            float
-        )
+        # A round's step counts once, and again in each later round that momentum carries it to.
+        times = np.zeros(len(self.momentum))
+        times[:rounds] = 1
         for r in np.flatnonzero(self.momentum[1:])[::-1]:
-            reach[r] += self.momentum[r + 1] * reach[r + 1]
-        return self.step * reach
+            times[r] += self.momentum[r + 1] * times[r + 1]
+        return self.step * times
 
     def widened(self, words: int, width: int) -> Self:
-        """Levels that came later go where missing values do, and outputs that a tree lacks get 0."""
-        more = np.where(self.missing_left, 2**32 - 1, 0).astype(np.uint32)[:, None]
-        subset = np.hstack([self.subset, more.repeat(words - self.subset.shape[1], axis=1)])
-        if self.value.shape[1] == width:
+        """With longer subsets and leaves. New levels go with missing values; new outputs get 0."""
+        fill = np.where(self.missing_left, 2**32 - 1, 0).astype(np.uint32)[:, None]
+        subset = np.hstack([self.subset, fill.repeat(words - self.subset.shape[1], axis=1)])
+        if self.width == width:
             return dataclasses.replace(self, subset=subset)
-        value = self.value * (
-            np.repeat(self.output, self.n_splits + 1)[:, None] == np.arange(width)
-        )
-        return dataclasses.replace(self, subset=subset, value=value, output=0 * self.output)
+        value = self.value * (self.output[self.tree_of_leaf, None] == np.arange(width))
+        output = np.zeros_like(self.output)
+        return dataclasses.replace(self, subset=subset, value=value, output=output)

@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Linear:
-    """Round r's learner is intercept[r] + (x − centre) · slopes[r]. A missing value counts as the centre."""
+    """Round r's learner is intercept[r] + (x − centre) · slopes[r]. A missing x is the centre."""
 
     centre: np.ndarray  # [features]
     intercept: np.ndarray  # [rounds, outputs], before shrinkage and ρ

@@ -1,20 +1,19 @@
 """The fitted model."""
 
-import dataclasses
 import functools
 import os
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
-import jax
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jaxboost import links
 from jaxboost.checks import check_integer
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.rows import margin_scores, read_margin
-from jaxboost.data.schema import Schema, as_table
+from jaxboost.data.schema import as_table
 from jaxboost.model import (
     container,
     explain,
@@ -23,21 +22,28 @@ from jaxboost.model import (
     onnx_format,
     pytree,
     shap,
-    traced,
     xgboost_format,
 )
-from jaxboost.model.forest import Forest
-from jaxboost.model.linear import Linear
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.prediction import Predictor
-from jaxboost.model.recipe import Recipe
+
+if TYPE_CHECKING:
+    import jax
+    import onnx
+    import xgboost
+
+Data: TypeAlias = object
+"""An array, a frame, a series or nested lists, as the user holds them."""
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Model:
+class Model(Ensemble):
     """What `fit` returns. It is data only: it holds neither the loss nor any training row.
 
-    It is a pytree whose leaves are f0, the leaves' or linear learners' values, the rates, ρ and `loss_params`.
-    The splits are static, so a jitted function of a model compiles once for each set of trees.
+    Only `apply` needs JAX. A model is safe to share between threads, and to use after `fork`.
+
+    It is a pytree whose leaves are f0, the leaves' or linear learners' values, the rates, ρ and
+    `loss_params`. The splits are static, so a jitted function of a model compiles once for each
+    set of trees.
 
     Attributes:
         history: arrays with one entry per round run: "train_loss", "rho", "n_leaves", with an
@@ -45,68 +51,70 @@ class Model:
         loss_params: the loss's learnt parameters, or None.
     """
 
-    constant: np.ndarray  # float64[outputs]
-    forest: Forest
-    linear: Linear | None  # with base_learner="linear"
-    recipe: Recipe
-    schema: Schema
-    link: links.Link
-    dtype: np.dtype
-    needs_margin: bool
-    history: dict[str, np.ndarray]
-    loss_params: Any
-
     @property
     def f0(self) -> Any:
-        """The starting score: a number, or one for each output."""
+        """The starting score: a number, or an array with one for each output."""
         return self.constant[0] if self.n_outputs == 1 else self.constant.copy()
 
-    @property
-    def n_estimators(self) -> int:
-        """The rounds kept."""
-        return len(self.forest.n_trees)
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.constant)
-
     def predict(
-        self, X: Any, *, raw: bool = False, n_estimators: int | None = None, base_margin: Any = None
+        self,
+        X: Data,
+        *,
+        raw: bool = False,
+        n_estimators: int | None = None,
+        base_margin: Data = None,
     ) -> np.ndarray:
-        """Predictions, `(n,)` or `(n, K)`: through the loss's link unless `raw`, and from the first
-        `n_estimators` rounds if that is given."""
+        """Predictions, `(n,)` or `(n, K)`.
+
+        They go through the loss's link unless `raw`, and come from the first `n_estimators` rounds
+        if that is given.
+        """
         if n_estimators is not None:
             n_estimators = check_integer("n_estimators", n_estimators, 0, self.n_estimators)
         matrix, start = self._read(X, base_margin)
-        return self._present(start + self.learner_sums(matrix, n_estimators), raw)
+        scores = self.learner_sums(matrix, n_estimators)
+        scores += start
+        return present(scores, None if raw else self.link, self.dtype)
 
     def staged_predict(
-        self, X: Any, *, raw: bool = False, base_margin: Any = None
+        self, X: Data, *, raw: bool = False, base_margin: Data = None
     ) -> Iterator[np.ndarray]:
         """The predictions after each round."""
         matrix, start = self._read(X, base_margin)
-        stages = (self.learner_sums(matrix, r + 1) for r in range(self.n_estimators))
-        return (
-            self._present(start + sums, raw)
-            for sums in (stages if self.linear else self.predictor.stages(matrix))
-        )
+        stages: Iterator[np.ndarray]
+        if self.linear is None:
+            stages = self._predictor.stages(matrix)
+        else:
+            stages = (self.learner_sums(matrix, r + 1) for r in range(self.n_estimators))
+        return (present(start + sums, None if raw else self.link, self.dtype) for sums in stages)
 
-    def apply(self, X: Any, *, base_margin: Any = None) -> jax.Array:
+    def leaf_indices(self, X: Data) -> np.ndarray:
+        """The leaf that each row reaches in each tree, as int32 `(rows, trees)`.
+
+        A tree's leaves are numbered from 0, as the "leaf" entries of `dump` are.
+        """
+        if self.linear is not None:
+            raise ValueError('A model with base_learner="linear" has no trees, and so no leaves.')
+        return self._predictor.leaves(self.schema.encode(as_table(X)))
+
+    def apply(self, X: Data, *, base_margin: Data = None) -> "jax.Array":
         """Raw scores as a pure JAX function, for `jit`, `vmap` and `grad`.
 
-        X is numbers of shape `(..., features)`, with categories written as `encode` writes them. The
-        scores are float32 unless JAX's x64 mode is on and X is not float32.
+        X is numbers of shape `(..., features)`, with categories written as `encode` writes them.
+        The scores are float32 unless JAX's x64 mode is on and X is not float32.
 
         Raises:
             ValueError: naming the feature, if float32 would merge the bins either side of a split.
         """
+        from jaxboost.model import traced  # which imports JAX
+
         return traced.apply(self, X, base_margin)
 
-    def encode(self, X: Any) -> np.ndarray:
+    def encode(self, X: Data) -> np.ndarray:
         """A table as the float64 matrix that `apply` and the exports take.
 
-        A category whose labels are all numbers keeps them, and any other becomes positions in the list
-        that `dump` gives. Missing and unseen values become NaN, and times become microseconds.
+        A category whose labels are all numbers keeps them, and any other becomes positions in the
+        list that `dump` gives. Missing and unseen values become NaN, and times become microseconds.
         """
         return numeric.encode(self.schema, X)
 
@@ -117,7 +125,8 @@ class Model:
     def dump(self) -> dict[str, Any]:
         """The features, f0 and every tree, as data that is ready for strict JSON.
 
-        A row's raw score is f0 plus the "value" of its leaf in each tree. See docs/explain-and-export.md.
+        A row's raw score is f0 plus the "value" of its leaf in each tree. See
+        docs/explain-and-export.md.
         """
         return explain.dump(self.on_host())
 
@@ -125,104 +134,79 @@ class Model:
         """For each column, the summed "gain" of the splits on it, or with "split" their number."""
         return explain.feature_importance(self.on_host(), kind)
 
-    def shap_values(self, X: Any) -> np.ndarray:
+    def shap_values(self, X: Data) -> np.ndarray:
         """Path-dependent TreeSHAP values (Lundberg et al., 2020), with W as each node's cover.
 
-        They are `(n, features + 1)` or `(n, K, features + 1)`, with the base value last, and sum to the
-        raw score less any base margin. Trees need the xgboost package, whose TreeSHAP is in float32.
+        They are `(n, features + 1)` or `(n, K, features + 1)`, with the base value last, and sum to
+        the raw score less any base margin. Trees need the xgboost package, whose TreeSHAP is in
+        float32.
         """
         values = shap.shap_values(self.on_host(), self.schema.encode(as_table(X)))
         return values[:, 0] if self.n_outputs == 1 else values
 
-    def to_xgboost(self) -> Any:
-        """An `xgboost.Booster` that predicts the raw scores of a matrix such as `encode` gives."""
+    def to_xgboost(self) -> "xgboost.Booster":
+        """A booster that predicts the raw scores of a frame, or of the matrix from `encode`."""
         return xgboost_format.export(self.on_host())
 
-    def to_onnx(self, dtype: Any = "float32") -> Any:
-        """An `onnx.ModelProto` from "X", a matrix of that dtype such as `encode` gives, to raw "scores" (n, K)."""
+    def to_onnx(self, dtype: DTypeLike = "float32") -> "onnx.ModelProto":
+        """A graph from "X", the matrix from `encode` in that dtype, to raw "scores" `(n, K)`."""
         return onnx_format.export(self.on_host(), dtype)
 
     def learner_sums(self, matrix: np.ndarray, rounds: int | None = None) -> np.ndarray:
         """The scores [rows, outputs] less f0, for a matrix that the schema has encoded."""
-        if self.linear and (host := self.on_host()).linear:
-            return host.linear.sums(
-                host.linear.centred(matrix), host.forest.round_coefficients(rounds)
-            )
-        return self.predictor.sums(matrix, rounds)
-
-    def on_host(self) -> "Model":
-        """The same model as the kernels need it: in float64 NumPy arrays, and with a bit for every level."""
-        params, *numbers = pytree.numbers(self)
-        if any(isinstance(x, jax.core.Tracer) for x in numbers):
-            raise TypeError(
-                "This model is being traced by jit, grad or vmap, where only model.apply(X) works."
-            )
-        model = pytree.with_numbers(self, [params, *(np.asarray(x, float) for x in numbers)])
-        words = max(model.forest.words_for(self.schema), model.forest.subset.shape[1])
-        return dataclasses.replace(model, forest=model.forest.widened(words, model.forest.width))
-
-    def require_margin(self, base_margin: Any) -> None:
-        if self.needs_margin and base_margin is None:
-            raise ValueError(
-                "This model was fitted with a base_margin, so pass one here too (0 is allowed)."
-            )
-
-    @functools.cached_property
-    def predictor(self) -> Predictor:
-        return Predictor(self.on_host().forest, self.schema, self.n_outputs)
-
-    @functools.cached_property
-    def _skeleton(self) -> pytree.Skeleton:
-        return pytree.Skeleton(self)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        host = self._host
+        if host.linear is None:
+            return self._predictor.sums(matrix, rounds)
+        return host.linear.sums(host.linear.centred(matrix), host.forest.round_coefficients(rounds))
 
     def __repr__(self) -> str:
-        trees = [
-            _count(len(self.forest.n_splits), "tree"),
-            _count(len(self.forest.weight), "leaf", "leaves"),
-        ]
-        parts = [_count(self.n_estimators, "round"), *(["linear"] if self.linear else trees)]
-        parts += [_count(len(self.schema.kinds), "feature")]
-        parts += [f"{len(self.recipe.lambda_w)} outputs"] * (len(self.recipe.lambda_w) > 1)
-        parts += [f"method={self.recipe.method!r}", *[f"link={self.link!r}"] * bool(self.link)]
+        parts = [_count(self.n_estimators, "round", "rounds")]
+        if self.linear is None:
+            parts.append(_count(len(self.forest.n_splits), "tree", "trees"))
+            parts.append(_count(len(self.forest.weight), "leaf", "leaves"))
+        else:
+            parts.append("linear")
+        parts.append(_count(len(self.schema.kinds), "feature", "features"))
+        n_outputs = len(self.recipe.lambda_w)  # JAX may have put anything in place of `constant`
+        if n_outputs > 1:
+            parts.append(f"{n_outputs} outputs")
+        parts.append(f"method={self.recipe.method!r}")
+        if self.link:
+            parts.append(f"link={self.link!r}")
         for key in ("train_loss", "valid_loss"):
-            parts += [
-                f"{key}={loss:.4g}" for loss in self.history.get(key, [])[: self.n_estimators][-1:]
-            ]
+            losses = self.history.get(key, np.zeros(0))[: self.n_estimators]
+            if len(losses):
+                parts.append(f"{key}={losses[-1]:.4g}")
         return f"Model({', '.join(parts)})"
 
-    def _read(self, X: Any, base_margin: Any) -> tuple[np.ndarray, np.ndarray]:
+    @functools.cached_property
+    def _host(self) -> Ensemble:
+        return self.on_host()
+
+    @functools.cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor(self._host.forest, self.schema, self.n_outputs)
+
+    def _read(self, X: Data, base_margin: Data) -> tuple[np.ndarray, np.ndarray]:
         """X as numbers, and its scores before any tree."""
         self.require_margin(base_margin)
-        constant = (
-            self.constant if isinstance(self.constant, np.ndarray) else self.on_host().constant
-        )
+        constant = self._host.constant
         matrix = self.schema.encode(as_table(X))
         if base_margin is None:
             return matrix, constant
         check_aligned(X=X, base_margin=base_margin)
-        return matrix, constant + margin_scores(
-            read_margin(base_margin, len(matrix)), len(matrix), self.n_outputs
-        )
-
-    def _present(self, scores: np.ndarray, raw: bool) -> np.ndarray:
-        return present(scores, None if raw else self.link, self.dtype)
+        margin = read_margin(base_margin, len(matrix))
+        return matrix, constant + margin_scores(margin, len(matrix), self.n_outputs)
 
 
-jax.tree_util.register_pytree_node(
-    Model,
-    lambda model: (pytree.numbers(model), model._skeleton),
-    lambda skeleton, numbers: pytree.with_numbers(skeleton.bare, list(numbers)),
-)
+pytree.register(Model)
 
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Read a file that `Model.save` wrote. This runs no code from the file, and needs no loss.
 
     Raises:
-        ValueError: saying which, if the file is cut short, altered, of a newer format or no valid model.
+        ValueError: if the file is cut short, altered, of a newer format or not a valid model.
     """
     try:
         return file.decode(Model, Path(path).read_bytes())
@@ -230,11 +214,11 @@ def load(path: str | os.PathLike[str]) -> Model:
         raise ValueError(f"Cannot load {os.fspath(path)!r}: {error}.") from error
 
 
-def _count(n: int, one: str, many: str = "") -> str:
-    return f"{n:,} {one if n == 1 else many or one + 's'}"
-
-
 def present(scores: np.ndarray, link: links.Link, dtype: np.dtype) -> np.ndarray:
     """Predictions as users get them, from raw scores [rows, outputs]."""
     predictions = links.apply(link, scores).astype(dtype, copy=False)
     return predictions[:, 0] if predictions.shape[1] == 1 else predictions
+
+
+def _count(n: int, singular: str, plural: str) -> str:
+    return f"{n:,} {singular if n == 1 else plural}"

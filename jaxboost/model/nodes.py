@@ -30,12 +30,12 @@ class Nodes(NamedTuple):
         left, split, leaf = np.full((3, 2 * len(splits) + 1), -1)
         node_of_leaf = [0]
         for s in splits:
-            node, child = node_of_leaf[forest.parent[s]], 2 * len(node_of_leaf) - 1
+            node = node_of_leaf[forest.parent[s]]
+            child = 2 * len(node_of_leaf) - 1
             left[node], split[node] = child, s
-            node_of_leaf[forest.parent[s]], new = (
-                (child + 1, child) if mirrored[s] else (child, child + 1)
-            )
-            node_of_leaf.append(new)
+            stays, moves = (child + 1, child) if mirrored[s] else (child, child + 1)
+            node_of_leaf[forest.parent[s]] = stays
+            node_of_leaf.append(moves)
         leaf[node_of_leaf] = first + tree + np.arange(len(node_of_leaf))
         weight = forest.weight[leaf]
         for node in np.flatnonzero(left >= 0)[::-1]:

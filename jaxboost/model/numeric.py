@@ -1,14 +1,11 @@
-"""The all-numeric input of `apply` and the exports: how it writes categories, and when float32 will do."""
-
-from typing import TYPE_CHECKING, Any
+"""The numeric input of `apply` and the exports: its categories, and when float32 will do."""
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from jaxboost.data.columns import as_labels
 from jaxboost.data.schema import Schema, as_table
-
-if TYPE_CHECKING:
-    from jaxboost.model.model import Model
+from jaxboost.model.ensemble import Ensemble
 
 
 def labels_as_numbers(levels: tuple[str, ...]) -> np.ndarray | None:
@@ -26,27 +23,20 @@ def level_numbers(levels: tuple[str, ...]) -> np.ndarray:
     return np.arange(len(levels), dtype=float) if numbers is None else numbers
 
 
-def encode(schema: Schema, X: Any) -> np.ndarray:
+def encode(schema: Schema, X: object) -> np.ndarray:
     matrix = schema.encode(as_table(X)).astype(float)
     for j in np.flatnonzero(schema.categorical):
-        matrix[:, j] = np.append(level_numbers(schema.levels[j]), np.nan)[
-            np.nan_to_num(matrix[:, j], nan=-1).astype(int)
-        ]
+        numbers = np.append(level_numbers(schema.levels[j]), np.nan)
+        matrix[:, j] = numbers[np.nan_to_num(matrix[:, j], nan=-1).astype(int)]
     return matrix
 
 
-def rounded(values: Any, dtype: Any) -> np.ndarray:
+def rounded(values: ArrayLike, dtype: DTypeLike) -> np.ndarray:
     with np.errstate(over="ignore"):
         return np.array(values, dtype)
 
 
-def rounded_down(thresholds: np.ndarray, dtype: Any) -> np.ndarray:
-    """Thresholds that every number of that precision compares with as it does with the given ones."""
-    nearest = rounded(thresholds, dtype)
-    return np.where(nearest > thresholds, np.nextafter(nearest, -np.inf), nearest)
-
-
-def check_float32_input(model: "Model", remedy: str) -> None:
+def check_float32_input(model: Ensemble, remedy: str) -> None:
     forest, schema = model.forest, model.schema
     merged = set(forest.feature[forest.needs_float64])
     for j in np.unique(forest.feature):
@@ -55,21 +45,21 @@ def check_float32_input(model: "Model", remedy: str) -> None:
     if merged:
         names = ", ".join(f"{schema.labels[j]!r} (column {j})" for j in sorted(merged))
         raise ValueError(
-            f"float32 would merge the bins either side of a split on {names}. {remedy}, or subtract an offset "
-            "from such a feature and fit again."
+            f"float32 would merge the bins either side of a split on {names}. {remedy}, or "
+            "subtract an offset from such a feature and fit again."
         )
 
 
-def check_exportable(model: "Model", name: str) -> None:
+def check_exportable(model: Ensemble, name: str) -> None:
     if model.linear is not None:
         raise ValueError(
-            f'{name} exports trees, and this model has base_learner="linear". dump() gives its slopes.'
+            f'{name} exports trees, and this model has base_learner="linear". '
+            "dump() gives its slopes."
         )
-    limits, sizes = (
-        np.finfo(np.float32),
-        abs(np.append(model.forest.shrunk_values(), model.constant)),
-    )
-    if sizes.max() > limits.max or 0 < sizes.max() < float(limits.tiny) / float(limits.eps):
+    limits = np.finfo(np.float32)
+    largest = abs(np.append(model.forest.shrunk_values(), model.constant)).max()
+    if largest > limits.max or 0 < largest < float(limits.tiny) / float(limits.eps):
         raise ValueError(
-            f"{name} stores scores in float32, which cannot hold {sizes.max():.3g}. Rescale y and refit."
+            f"{name} stores scores in float32, which cannot hold {largest:.3g}. "
+            "Rescale y and refit."
         )

@@ -1,105 +1,73 @@
-"""Evaluates a forest on a matrix: bins it at the thresholds in use, then runs the kernels."""
+"""Evaluates a forest on a matrix: bins it at the thresholds in use, and runs the host kernels."""
 
-import functools
 from collections.abc import Iterator
 
-import jax
 import numpy as np
-from jax import Array
 
-from jaxboost import kernels as kernel_choice
-from jaxboost.data.binning import Edges, chunks, level_edges
 from jaxboost.data.schema import Schema
-from jaxboost.kernels import Kernels
-from jaxboost.kernels.layout import Rule, Trees
+from jaxboost.kernels.host import BinnedTrees, prepare_forest
 from jaxboost.model.forest import Forest
-from jaxboost.shapes import next_power, pad_to
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _sum_trees(
-    kernels: Kernels, n_outputs: int, trees: Trees, coefficients: Array, by_column: Array
-) -> Array:
-    return kernels.sum_trees(trees, coefficients, by_column, n_outputs)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _bin_and_sum(
-    kernels: Kernels,
-    n_outputs: int,
-    dtype: np.dtype,
-    trees: Trees,
-    coefficients: Array,
-    x: Array,
-    *edges: Array,
-) -> Array:
-    return kernels.sum_trees(trees, coefficients, kernels.digitize(x, *edges, dtype), n_outputs)
 
 
 class Predictor:
+    """Takes matrices that the schema has encoded. It is safe to share between threads."""
+
     def __init__(self, forest: Forest, schema: Schema, n_outputs: int) -> None:
-        self._forest, self._n_outputs, self._kernels = forest, n_outputs, kernel_choice.available()
-        edges, cut = [], np.full(len(forest.feature), -1, np.int32)
-        order = np.argsort(forest.feature, kind="stable")
-        bounds = np.searchsorted(forest.feature[order], np.arange(1, len(schema.kinds)))
-        for splits, kind, levels in zip(
-            np.split(order, bounds), schema.kinds, schema.levels, strict=True
-        ):
-            if kind == "category":
-                edges.append(level_edges(levels if len(splits) else ()))
-            else:
-                thresholds, index = np.unique(forest.threshold[splits], return_inverse=True)
-                edges.append(thresholds)
-                cut[splits] = index + 1
-        self.edges = Edges(edges)
-
-        # Lengths come in few steps, so that other models share the compiled code.
-        size, self._length = (
-            next_power(max(len(cut), 1024), 4),
-            next_power(max(len(forest.output), 256), 4),
-        )
-        tests = [pad_to(x, size) for x in (forest.feature, cut, forest.missing_left, forest.subset)]
-        offsets = pad_to(forest.offsets, self._length + 1, len(cut))
-        output, value = (
-            pad_to(forest.output, self._length),
-            pad_to(forest.value, size + self._length),
-        )
-        with jax.enable_x64(True):
-            rule = Rule(*jax.device_put(tests))
-            self.trees = Trees(
-                rule, *jax.device_put([pad_to(forest.parent, size), offsets, output, value])
-            )
-        self._all = self.coefficients(None)
-
-    def coefficients(self, rounds: int | None) -> np.ndarray:
-        return pad_to(self._forest.coefficients(rounds), self._length)
+        self._forest, self._n_outputs = forest, n_outputs
+        self._kernel = prepare_forest(_binned(forest, schema, n_outputs))
+        self._final_coefficients = forest.coefficients()
 
     def sums(self, matrix: np.ndarray, rounds: int | None) -> np.ndarray:
-        """The trees' part of the scores, as [rows, outputs]."""
-        coefficients = self._all if rounds is None else self.coefficients(rounds)
-        sums = np.empty((len(matrix), self._n_outputs))
-        with jax.enable_x64(True):
-            for rows, chunk in chunks(matrix):
-                arguments = self.trees, coefficients, chunk, *self.edges.operands(chunk.dtype)
-                found = _bin_and_sum(self._kernels, self._n_outputs, self.edges.dtype, *arguments)
-                sums[rows] = np.asarray(found).T[: rows.stop - rows.start]
-        return sums
+        """The trees' part of the scores after that many rounds, or all, as [rows, outputs]."""
+        if rounds is None:
+            return self._kernel.sums(matrix, self._final_coefficients)
+        return self._kernel.sums(matrix, self._forest.coefficients(rounds))
 
     def stages(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
         """The same after each round."""
-        forest, n = self._forest, len(matrix)
-        with jax.enable_x64(True):
-            by_column = jax.device_put(self.edges.bins(matrix, next_power(n), self._kernels))
-        round_of_tree = pad_to(forest.round_of_tree, self._length, -1)
-        sums = change = np.zeros((n, self._n_outputs))
+        forest, by_column = self._forest, self._kernel.bins(matrix)
+        first_tree = np.cumulative_sum(forest.n_trees, include_initial=True).tolist()
+        sums = change = np.zeros((len(matrix), self._n_outputs))
         for r, (step, momentum) in enumerate(zip(forest.step, forest.momentum, strict=True)):
-            with jax.enable_x64(True):  # not across the yield, where the caller's code runs
-                added = _sum_trees(
-                    self._kernels,
-                    self._n_outputs,
-                    self.trees,
-                    step * (round_of_tree == r),
-                    by_column,
-                )
-            change = momentum * change + np.asarray(added).T[:n]
-            yield (sums := sums + change)
+            change = momentum * change
+            for tree in range(first_tree[r], first_tree[r + 1]):
+                self._kernel.add_tree(tree, step, by_column, change)
+            sums = sums + change
+            yield sums
+
+    def leaves(self, matrix: np.ndarray) -> np.ndarray:
+        """Each row's leaf in each tree, as [rows, trees]."""
+        by_column = self._kernel.bins(matrix)
+        leaves = np.empty((len(self._forest.n_splits), len(matrix)), np.int32)
+        for tree in range(len(leaves)):
+            leaves[tree] = self._kernel.leaves(tree, by_column)
+        return leaves.T
+
+
+def _binned(forest: Forest, schema: Schema, n_outputs: int) -> BinnedTrees:
+    """The trees on just the columns that they split, with their thresholds as the bins' edges."""
+    columns, feature = np.unique(forest.feature, return_inverse=True)
+    by_feature = np.argsort(feature)
+    bounds = np.cumulative_sum(np.bincount(feature), include_initial=True)
+    edges, threshold = [], np.full(len(feature), -1)
+    for column, start, end in zip(columns, bounds[:-1], bounds[1:], strict=True):
+        if schema.kinds[column] == "category":
+            edges.append(np.arange(len(schema.levels[column]) - 1.0))  # code c is in bin c + 1
+        else:
+            splits = by_feature[start:end]
+            distinct, index = np.unique(forest.threshold[splits], return_inverse=True)
+            edges.append(distinct)
+            threshold[splits] = index + 1
+    return BinnedTrees(
+        columns=columns,
+        edges=edges,
+        feature=feature,
+        threshold=threshold,
+        missing_left=forest.missing_left,
+        subset=forest.subset,
+        parent=forest.parent,
+        offsets=forest.offsets,
+        output=forest.output,
+        value=forest.value,
+        n_outputs=n_outputs,
+    )

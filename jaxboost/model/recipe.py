@@ -7,7 +7,7 @@ import numpy as np
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Recipe:
-    """For a model that continued an `init_model`, this describes the rounds from `first_round` on."""
+    """If the model continued an `init_model`, this describes the rounds from `first_round` on."""
 
     first_round: int
     method: str  # its name

@@ -1,35 +1,38 @@
-"""A model's raw scores as a pure JAX function, in the caller's precision."""
+"""A model's raw scores as a pure JAX function, in the caller's precision.
+
+This is the only module of `model/` that imports JAX.
+"""
 
 import functools
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import narwhals.stable.v2 as nw
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
+from jaxboost.kernels.host import rounded_down
 from jaxboost.model import numeric
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.forest import Forest
 from jaxboost.model.nodes import Nodes
-
-if TYPE_CHECKING:
-    from jaxboost.model.model import Model
 
 
 class Routes(NamedTuple):
     """A forest's tests and links. A node is a split's index, or the complement of a leaf's."""
 
-    roots: Any  # [trees]
-    children: Any  # [splits, 2]
-    feature: Any
-    categorical: Any
-    threshold: Any
-    missing_left: Any
-    subset: Any
+    roots: Array  # [trees]
+    children: Array  # [splits, 2]
+    feature: Array
+    categorical: Array
+    threshold: Array
+    missing_left: Array
+    subset: Array
 
     @classmethod
-    def of(cls, forest: Forest, categorical: np.ndarray, dtype: Any) -> Self:
+    def of(cls, forest: Forest, categorical: np.ndarray, dtype: DTypeLike) -> Self:
         roots, children = [], np.zeros((len(forest.parent), 2), np.int32)
         for nodes in Nodes.of(forest):
             inner = nodes.left >= 0
@@ -39,13 +42,12 @@ class Routes(NamedTuple):
         tests = (
             forest.feature,
             categorical[forest.feature],
-            numeric.rounded_down(forest.threshold, dtype),
+            rounded_down(forest.threshold, np.dtype(dtype)),
         )
         arrays = children, *tests, forest.missing_left, forest.subset
         # JAX cannot index an empty axis, even where the result goes unused.
-        return cls(
-            np.array(roots, np.int32), *(np.pad(array, [(0, 1)] * array.ndim) for array in arrays)
-        )
+        padded = [np.pad(array, [(0, 1)] * array.ndim) for array in arrays]
+        return cls._make([np.array(roots, np.int32), *padded])
 
     def leaves(self, tree: Array, x: Array) -> Array:
         """Each row's leaf among the forest's, for x [rows, features] as `read_rows` gives it."""
@@ -69,11 +71,12 @@ class Routes(NamedTuple):
         )
 
 
-def apply(model: "Model", X: Any, base_margin: Any) -> Array:
+def apply(model: Ensemble, X: object, base_margin: object) -> Array:
     x = read_rows(model, X)
     rows, forest, dtype = x.reshape(-1, x.shape[-1]), model.forest, x.dtype
     coefficients = as_floats(forest.round_coefficients(), dtype)
-    if (linear := model.linear) is not None:
+    linear = model.linear
+    if linear is not None:
         centre, intercept, slopes = (
             as_floats(part, dtype) for part in (linear.centre, linear.intercept, linear.slopes)
         )
@@ -81,9 +84,8 @@ def apply(model: "Model", X: Any, base_margin: Any) -> Array:
         with jax.default_matmul_precision("highest"):
             sums = coefficients @ intercept + centred @ jnp.tensordot(coefficients, slopes, 1)
     elif len(forest.n_splits):
-        values = coefficients[forest.round_of_tree[forest.tree_of_leaf], None] * as_floats(
-            forest.value, dtype
-        )
+        round_of_leaf = forest.round_of_tree[forest.tree_of_leaf]
+        values = coefficients[round_of_leaf, None] * as_floats(forest.value, dtype)
         routes = Routes.of(forest, model.schema.categorical, dtype)
         sums = _sum_trees(routes, values, forest.output.copy(), rows, model.n_outputs)
     else:
@@ -96,24 +98,21 @@ def apply(model: "Model", X: Any, base_margin: Any) -> Array:
 @functools.partial(jax.jit, static_argnums=4)
 def _sum_trees(routes: Routes, values: Array, output: Array, x: Array, n_outputs: int) -> Array:
     def add(tree: Array, sums: Array) -> Array:
-        return sums.at[output[tree] + jnp.arange(values.shape[1])].add(
-            values[routes.leaves(tree, x)].T
-        )
+        outputs = output[tree] + jnp.arange(values.shape[1])
+        return sums.at[outputs].add(values[routes.leaves(tree, x)].T)
 
     return lax.fori_loop(0, len(output), add, jnp.zeros((n_outputs, len(x)), values.dtype)).T
 
 
-def as_floats(values: Any, dtype: Any) -> Array:
+def as_floats(values: Any, dtype: DTypeLike) -> Array:
     """NumPy arrays are copied, since JAX remembers the precision in which one was traced."""
-    return (
-        values.astype(dtype)
-        if isinstance(values, jax.Array)
-        else jnp.asarray(numeric.rounded(values, dtype))
-    )
+    if isinstance(values, jax.Array):
+        return values.astype(dtype)
+    return jnp.asarray(numeric.rounded(values, dtype))
 
 
-def read_rows(model: "Model", X: Any) -> Array:
-    """Floats [..., features], with each category as its code, or as NaN if the model does not know it."""
+def read_rows(model: Ensemble, X: Any) -> Array:
+    """Floats [..., features], with each category as its code, or as NaN if it is unknown."""
     schema = model.schema
     if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
         X = numeric.encode(schema, X)
@@ -130,9 +129,8 @@ def read_rows(model: "Model", X: Any) -> Array:
     if x.dtype == np.float32:
         numeric.check_float32_input(model, "Pass X as float64 with jax.enable_x64(True)")
     for j in np.unique(model.forest.feature[schema.categorical[model.forest.feature]]):
-        x = x.at[..., j].set(
-            _codes(x[..., j], numeric.rounded(numeric.level_numbers(schema.levels[j]), x.dtype))
-        )
+        labels = numeric.rounded(numeric.level_numbers(schema.levels[j]), x.dtype)
+        x = x.at[..., j].set(_codes(x[..., j], labels))
     return x
 
 
@@ -142,7 +140,9 @@ def _codes(column: Array, labels: np.ndarray) -> Array:
     return jnp.where(jnp.asarray(labels)[nearest] == column, nearest.astype(column.dtype), jnp.nan)
 
 
-def read_margin(model: "Model", base_margin: Any, shape: tuple[int, ...], dtype: Any) -> Array:
+def read_margin(
+    model: Ensemble, base_margin: object, shape: tuple[int, ...], dtype: DTypeLike
+) -> Array:
     """Offsets of that shape, whose last axis is the outputs."""
     model.require_margin(base_margin)
     margin = as_floats(0 if base_margin is None else base_margin, dtype)
@@ -152,3 +152,11 @@ def read_margin(model: "Model", base_margin: Any, shape: tuple[int, ...], dtype:
             f"base_margin must be one number or have shape {expected}; got {margin.shape}."
         )
     return margin.reshape(shape) if margin.ndim else jnp.broadcast_to(margin, shape)
+
+
+def leaves_by_path(tree: object) -> dict[str, object]:
+    """A pytree's leaves by their dotted paths. A tree that is itself a leaf has the empty path."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }

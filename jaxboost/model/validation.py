@@ -1,26 +1,21 @@
 """Checks everything that prediction trusts a model to hold. The native kernels check no index."""
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from jaxboost.data.schema import KINDS, MAX_LEVELS, Schema
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.forest import Forest
 
-if TYPE_CHECKING:
-    from jaxboost.model.model import Model
-
-_MOST_WORDS = (MAX_LEVELS + 1) // 32
+_MAX_WORDS = (MAX_LEVELS + 1) // 32
 
 
-def validate(model: "Model") -> None:
+def validate(model: Ensemble) -> None:
     """Raises a ValueError that names the first field at fault."""
-    outputs, features, rounds = (
-        model.constant.size,
-        len(model.schema.kinds),
-        model.forest.n_trees.size,
-    )
+    outputs, features = model.constant.size, len(model.schema.kinds)
+    rounds = model.forest.n_trees.size
     _require(outputs > 0, "constant is empty")
     _check_arrays(model, float, (outputs,), "constant")
     _check_schema(model.schema)
@@ -39,25 +34,23 @@ def validate(model: "Model") -> None:
         )
     _check_arrays(model.recipe, float, (outputs,), "lambda_w", "lambda_h", finite=False)
     _require(
-        all(np.ndim(values) == 1 for values in model.history.values()),
+        all(np.ndim(values) >= 1 for values in model.history.values()),
         "history is not one entry per round",
     )
 
 
-def _require(condition: Any, fault: str) -> None:
+def _require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
 
 
 def _check_arrays(
-    owner: Any, dtype: type, shape: tuple[int, ...], *names: str, finite: bool = True
+    owner: object, dtype: type, shape: tuple[int, ...], *names: str, finite: bool = True
 ) -> None:
     for name in names:
         array = getattr(owner, name)
-        expected, found = (
-            f"{np.dtype(dtype)}{list(map(int, shape))}",
-            f"{array.dtype}{list(array.shape)}",
-        )
+        expected = f"{np.dtype(dtype)}{list(map(int, shape))}"
+        found = f"{array.dtype}{list(array.shape)}"
         _require(found == expected, f"{name} should be {expected}, and is {found}")
         _require(not finite or np.isfinite(array).all(), f"{name} is not finite")
 
@@ -75,7 +68,8 @@ def _check_schema(schema: Schema) -> None:
         _require(all(isinstance(text, str) for text in texts), "names and levels must be text")
         _require(len(set(texts)) == len(texts), "a name or a level is repeated")
     for kind, levels in zip(schema.kinds, schema.levels, strict=True):
-        _require(len(levels) <= MAX_LEVELS * (kind == "category"), "a column has too many levels")
+        max_levels = MAX_LEVELS if kind == "category" else 0
+        _require(len(levels) <= max_levels, "a column has too many levels")
     _require(len(schema.zoned) == len(schema.kinds), "zoned is not one entry per column")
     _require(all(isinstance(zoned, bool | None) for zoned in schema.zoned), "zoned is not boolean")
     classes = schema.classes or ()
@@ -96,7 +90,7 @@ def _check_sizes(forest: Forest, outputs: int) -> None:
     _check_arrays(forest, np.int32, (splits,), "parent", "feature")
     _check_arrays(forest, bool, (splits,), "missing_left", "needs_float64")
     _check_arrays(forest, float, (splits,), "threshold", "gain", finite=False)
-    _check_arrays(forest, np.uint32, (splits, min(forest.subset.shape[-1], _MOST_WORDS)), "subset")
+    _check_arrays(forest, np.uint32, (splits, min(forest.subset.shape[-1], _MAX_WORDS)), "subset")
     _check_arrays(
         forest, float, (splits + trees, 1 if forest.value.shape[-1] == 1 else outputs), "value"
     )
@@ -105,13 +99,10 @@ def _check_sizes(forest: Forest, outputs: int) -> None:
 
 def _check_indices(forest: Forest, features: int, outputs: int) -> None:
     within_tree = np.arange(len(forest.parent)) - np.repeat(forest.offsets[:-1], forest.n_splits)
-    for name, most in {
-        "parent": within_tree,
-        "feature": features - 1,
-        "output": outputs - forest.width,
-    }.items():
+    highest = {"parent": within_tree, "feature": features - 1, "output": outputs - forest.width}
+    for name, high in highest.items():
         index = getattr(forest, name)
-        _require(((index >= 0) & (index <= most)).all(), f"an entry of {name} is out of range")
+        _require(((index >= 0) & (index <= high)).all(), f"an entry of {name} is out of range")
 
 
 def _check_tests(forest: Forest, schema: Schema) -> None:

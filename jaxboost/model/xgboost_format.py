@@ -14,15 +14,15 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxboost.data.schema import Schema
+from jaxboost.kernels.host import rounded_down
 from jaxboost.model import numeric
+from jaxboost.model.ensemble import Ensemble
 from jaxboost.model.forest import Forest
 from jaxboost.model.nodes import Nodes
 from jaxboost.model.xgboost_categories import Categories, label_tables
 
 if TYPE_CHECKING:
     from xgboost import Booster
-
-    from jaxboost.model.model import Model
 
 _NO_PARENT = 2**31 - 1
 _BANNED_IN_NAMES = set("[]<")
@@ -38,7 +38,7 @@ def library() -> ModuleType:
     return xgboost
 
 
-def export(model: "Model") -> "Booster":
+def export(model: Ensemble) -> "Booster":
     numeric.check_exportable(model, "to_xgboost")
     remedy = 'XGBoost has no other precision. Use to_onnx(dtype="float64")'
     numeric.check_float32_input(model, remedy)
@@ -106,7 +106,7 @@ def _ensemble(
     """One XGBoost tree for each output of each tree."""
     categorical = schema.categorical[forest.feature]
     with np.errstate(over="ignore"):
-        conditions = np.nextafter(numeric.rounded_down(forest.threshold, np.float32), np.inf)
+        conditions = np.nextafter(rounded_down(forest.threshold, np.float32), np.inf)
     trees: list[dict[str, object]] = []
     # Missing values go left at every categorical split, so that unknown codes go with them.
     for nodes in Nodes.of(forest, mirrored=categorical & ~forest.missing_left):

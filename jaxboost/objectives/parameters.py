@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.objectives.objective import Objective
 from jaxboost.sharding.sums import across
 

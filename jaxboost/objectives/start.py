@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.objectives.objective import Objective
 from jaxboost.search import Ray, first_minimum_on_host
 from jaxboost.sharding.deal import Deal

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 from jax import Array, lax
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 
 AXIS = "jaxboost_rows"
 

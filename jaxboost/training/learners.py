@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.data.dataset import Bins
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.kernels.layout import Tree
 from jaxboost.methods import Criterion, Design, Leaves, Method, Round
 from jaxboost.trees import monotone

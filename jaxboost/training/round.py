@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.methods import Method, Proposal, Round
 from jaxboost.methods.searched import finite, search_step
 from jaxboost.objectives import parameters

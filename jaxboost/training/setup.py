@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxboost import kernels as kernel_choice
 from jaxboost.data.agreement import agreed_rows
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.rows import Rows, margin_scores
+from jaxboost.kernels import backends as kernel_choice
 from jaxboost.losses.loss import Loss
 from jaxboost.model.linear import Linear
 from jaxboost.model.model import Model

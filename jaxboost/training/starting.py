@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxboost.data.dataset import Dataset
 from jaxboost.data.rows import Rows, margin_scores
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.losses.loss import Loss
 from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxboost.data.dataset import Bins
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Rule, Tree
 from jaxboost.kernels.packed import Packed, pack
 from jaxboost.packing import Table

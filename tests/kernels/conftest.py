@@ -12,7 +12,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from jaxboost import kernels as kernel_choice
+from jaxboost.kernels import backends as kernel_choice
 from jaxboost.kernels import cuda, native
 from jaxboost.kernels.cuda.device import TARGET, Device, launcher
 from jaxboost.kernels.cuda.driver import Driver

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost import kernels as kernel_choice
+from jaxboost.kernels import backends as kernel_choice
 from jaxboost.kernels import cuda, portable
 from jaxboost.kernels.cuda import nvrtc
 from jaxboost.kernels.cuda.device import SOURCES, Grid, defines, launcher

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxboost as jb
-from jaxboost import kernels as kernel_choice
+from jaxboost.kernels import backends as kernel_choice
 
 FITS = {
     "default": (common.poisson, {"subsample": 0.8}),

@@ -197,7 +197,9 @@ def test_find_leaves(both, n, features, top, dtype, splits, categorical_share):
 
 @cases
 @pytest.mark.parametrize("width", [1, 3])
-def test_sum_trees(both, n, features, top, dtype, width):
+def test_sum_trees(kernels, both, n, features, top, dtype, width):
+    if not hasattr(kernels, "sum_trees"):
+        pytest.skip("the CPU predicts through kernels/host.py")
     rng = np.random.default_rng(6)
     bins, n_bins, _ = random_bins(rng, n, features, top)
     sizes = [5, 0, 270, 1, 60]

@@ -150,7 +150,7 @@ def case(request):
 
 @pytest.fixture(scope="session")
 def awkward_rows():
-    """Gives a frame of float32 values on and either side of every threshold, with gaps and unseen levels."""
+    """Gives a frame of float32 values on and beside each threshold, with gaps and new levels."""
 
     def rows(case):
         rng, n, forest = np.random.default_rng(1), 1000, case.model.forest

@@ -138,7 +138,8 @@ def test_linear_shap_values_have_mean_zero(linear):
 def test_repr(classes, linear, no_rounds):
     leaves, loss = len(classes.model.forest.value), classes.model.history["train_loss"][-1]
     assert repr(classes.model) == (
-        f"Model(12 rounds, 36 trees, {leaves} leaves, 5 features, 3 outputs, method='auto', link='softmax', "
+        f"Model(12 rounds, 36 trees, {leaves} leaves, 5 features, 3 outputs, method='auto', "
+        "link='softmax', "
         f"train_loss={loss:.4g})"
     )
     assert repr(linear.model).startswith("Model(12 rounds, linear, 3 features")

@@ -78,7 +78,7 @@ def test_thousands_of_levels(fit_like, served):
 
 
 def test_vector_leaves_that_agree_in_one_output_stay_apart(vector_leaves, served):
-    """ONNX Runtime merges neighbouring tests on one category when it takes their leaves to be equal."""
+    """ONNX Runtime merges adjacent tests on a category if it takes their leaves to be equal."""
     model, X = vector_leaves.model, vector_leaves.X
     two_splits = dataclasses.replace(
         model.forest.first(1),
@@ -178,6 +178,24 @@ def test_names_that_xgboost_bans_are_left_out(regression):
     np.testing.assert_allclose(
         in_xgboost(model, regression.model.encode(regression.X)), regression.raw(), **FLOAT32
     )
+
+
+def test_onnx_node_ids_count_up_from_zero_in_each_tree(vector_leaves):
+    attributes = {a.name: a for a in vector_leaves.model.to_onnx().graph.node[1].attribute}
+    trees, nodes = attributes["nodes_treeids"].ints, attributes["nodes_nodeids"].ints
+    assert b"BRANCH_EQ" in attributes["nodes_modes"].strings
+    assert list(trees) == sorted(trees)
+    assert list(nodes) == [node for size in np.bincount(trees) for node in range(size)]
+
+
+@pytest.mark.parametrize("period", [12, 24])
+def test_sines_and_cosines_export_in_float32(fit_like, served, period):
+    """Equal angles give values that differ in their last bits, which float32 cannot tell apart."""
+    rng = np.random.default_rng(0)
+    angle = 2 * np.pi * rng.integers(10 * period, size=600) / period
+    case = fit_like(rng.normal(size=600), size=np.sin(angle), steps=np.cos(angle))
+    scores = served(case.model, case.model.encode(case.X))
+    np.testing.assert_allclose(scores, case.raw(), **FLOAT32)
 
 
 def test_infinities_in_onnx(fit_like, table):

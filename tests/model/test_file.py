@@ -97,6 +97,18 @@ def test_loss_params_of_another_class_come_back_as_a_dict(small, path):
     }
 
 
+def test_loss_params_in_jax_arrays_are_saved(small, path):
+    params = {"scale": jax.numpy.arange(2.0)}
+    loaded = reloaded(dataclasses.replace(small, loss_params=params), path)
+    np.testing.assert_array_equal(loaded.loss_params["scale"], np.float32([0, 1]), strict=True)
+
+
+def test_vector_diagnostics_keep_their_shape(small, path):
+    history = small.history | {"radius": np.arange(12.0).reshape(2, 3, 2)}
+    model = dataclasses.replace(small, history=history)
+    assert_same(reloaded(model, path), model)
+
+
 def test_any_text_serves_as_a_label(small, path):
     texts = ("", "a\0b\n", '"\\', "東京 🌲", "\ud800")
     levels = (*small.schema.levels[:3], (*texts, "NaN"), ())
@@ -165,7 +177,7 @@ def test_every_array_is_needed_at_its_size_and_type(request, path, name):
     changes = [
         lambda x: np.concatenate([x, np.zeros_like(x, shape=(1, *x.shape[1:]))]),
         lambda x: x[None],
-        np.int64,
+        lambda x: np.zeros(x.shape, np.int64),
     ]
     for key in container.unpack(*container.unseal(content))[1]:
         for change in [] if key.startswith("history/") else [*changes, None]:

@@ -16,7 +16,6 @@ from common import regression, squared
 from numpy.testing import assert_array_equal
 
 import jaxboost as jb
-from jaxboost import kernels
 from jaxboost.training import driver
 
 
@@ -142,13 +141,3 @@ def test_one_thread_and_two_give_the_same_bits(monkeypatch):
     )
     assert one == two
     assert len(one.strip()) == 64
-
-
-def test_without_native_kernels_the_first_fit_says_so_once(monkeypatch):
-    monkeypatch.setattr(kernels.native, "load", lambda: False)
-    kernels._say_slow_path.cache_clear()
-    with pytest.warns(RuntimeWarning, match="slow path") as caught:
-        assert [kernels.choose("auto"), kernels.choose("auto")] == [kernels.portable] * 2
-    assert len(caught) == 1
-    with pytest.raises(ValueError, match="compiler"):
-        kernels.choose("native")

@@ -1,10 +1,16 @@
-// Feature values to bins.
+// Binning, for the predictor, for Python through ctypes, and as an XLA handler.
+#include "binning.h"
+
 #include "threads.h"
 
-namespace jaxboost {
+namespace jaxboost::binning {
 namespace {
 
-// Counts every 16th edge below each value, and then those of the 16 where it lies. Both are vector compares.
+// Rows binned at a time, so that those of a row-major matrix stay in cache for all the features.
+constexpr int64_t kBlockRows = 256;
+
+// Counts every 16th edge below each value, and then those of the run of 16 where the value lies.
+// Both steps are vector compares.
 template <int kRows, class Value>
 void CountInTwoSteps(const Value* value, const Value* edges, int32_t n_edges, int32_t* below) {
   constexpr int32_t kRun = 16;
@@ -20,44 +26,66 @@ void CountInTwoSteps(const Value* value, const Value* edges, int32_t n_edges, in
   }
 }
 
-// With no branches, so that the rows' loads overlap.
+// A binary search with no branches, so that the rows' loads overlap.
 template <int kRows, class Value>
 void CountByHalving(const Value* value, const Value* edges, int32_t n_edges, int32_t* below) {
   for (int32_t left = n_edges; left > 1; left -= left / 2) {
     const int32_t half = left / 2;
-    for (int r = 0; r < kRows; ++r) below[r] += -int32_t(edges[below[r] + half - 1] < value[r]) & half;
+    for (int r = 0; r < kRows; ++r) {
+      below[r] += -int32_t(edges[below[r] + half - 1] < value[r]) & half;
+    }
   }
   for (int r = 0; n_edges && r < kRows; ++r) below[r] += edges[below[r]] < value[r];
 }
 
+template <int kRows, class Value>
+void CountOneByOne(const Value* value, const Value* edges, int32_t n_edges, int32_t* below) {
+  for (int32_t j = 0; j < n_edges; ++j) {
+    for (int r = 0; r < kRows; ++r) below[r] += edges[j] < value[r];
+  }
+}
+
 template <int kRows, class Value, class Bin>
-void BinRows(const Value* x, int64_t stride, const Value* edges, int32_t n_edges, Bin* bins) {
+void BinColumn(const char* x, int64_t stride, const Value* edges, int32_t n_edges, Bin* bins) {
   Value value[kRows];
-  int32_t below[kRows];
-  for (int r = 0; r < kRows; ++r) value[r] = x[r * stride], below[r] = 0;
-  n_edges >= 16 && n_edges <= 512 ? CountInTwoSteps<kRows>(value, edges, n_edges, below)
-                                  : CountByHalving<kRows>(value, edges, n_edges, below);
+  int32_t below[kRows] = {};
+  for (int r = 0; r < kRows; ++r) std::memcpy(&value[r], x + r * stride, sizeof(Value));
+  if (kRows == 1 || n_edges > 512) {
+    CountByHalving<kRows>(value, edges, n_edges, below);
+  } else if (n_edges > 32) {
+    CountInTwoSteps<kRows>(value, edges, n_edges, below);
+  } else {
+    CountOneByOne<kRows>(value, edges, n_edges, below);
+  }
   for (int r = 0; r < kRows; ++r) bins[r] = value[r] == value[r] ? below[r] + 1 : 0;
 }
 
-ffi::Error Digitize(ffi::ThreadPool pool, Any x, Any edges, Ints offsets, ffi::Result<Any> out) {
-  constexpr int64_t kBlock = 256, kTogether = 64;
+template <class Value, class Bin>
+void BinBlock(const Matrix& x, const Edges& edges, int64_t first, int64_t rows, Bin* by_column,
+              int64_t stride) {
+  constexpr int64_t kTogether = 64;
+  for (int64_t f = 0; f < edges.features; ++f) {
+    const Value* values = static_cast<const Value*>(edges.values) + edges.offsets[f];
+    const int32_t count = edges.offsets[f + 1] - edges.offsets[f];
+    const int64_t column = edges.columns ? edges.columns[f] : f;
+    Bin* bins = by_column + f * stride;
+    int64_t r = 0;
+    for (; r + kTogether <= rows; r += kTogether) {
+      BinColumn<kTogether>(x.at(first + r, column), x.row_stride, values, count, bins + r);
+    }
+    for (; r < rows; ++r) BinColumn<1>(x.at(first + r, column), 0, values, count, bins + r);
+  }
+}
+
+ffi::Error Digitize(ffi::ThreadPool pool, Any x, Any values, Ints offsets, ffi::Result<Any> out) {
   const int64_t n = Dim(x, 0), features = Dim(x, 1);
-  const int32_t* offset = offsets.typed_data();
-  WithFloats(x, [&](auto* values) {
-    WithBins(*out, [&](auto* bins) {
-      ParallelFor(pool, ThreadsFor(pool, 4 * n * features), CeilDiv(n, kBlock), [&](int64_t block) {
-        const int64_t end = std::min(n, (block + 1) * kBlock);
-        for (int64_t f = 0; f < features; ++f) {
-          const auto* own = static_cast<decltype(values)>(edges.untyped_data()) + offset[f];
-          const int64_t count = offset[f + 1] - offset[f];
-          int64_t r = block * kBlock;
-          for (; r + kTogether <= end; r += kTogether) {
-            BinRows<kTogether>(values + r * features + f, features, own, count, bins + f * n + r);
-          }
-          for (; r < end; ++r) BinRows<1>(values + r * features + f, features, own, count, bins + f * n + r);
-        }
-      });
+  const int64_t bytes = ffi::ByteWidth(x.element_type());
+  const Matrix matrix{static_cast<char*>(x.untyped_data()), bytes, features * bytes, bytes};
+  const Edges edges{values.untyped_data(), offsets.typed_data(), nullptr, features};
+  WithBins(*out, [&](auto* bins) {
+    ParallelFor(pool, ThreadsFor(pool, 4 * n * features), CeilDiv(n, kBlockRows), [&](int64_t i) {
+      const int64_t first = i * kBlockRows, rows = std::min(kBlockRows, n - first);
+      BinRows(matrix, edges, first, rows, sizeof(*bins), bins + first, n);
     });
   });
   return ffi::Error::Success();
@@ -65,6 +93,42 @@ ffi::Error Digitize(ffi::ThreadPool pool, Any x, Any edges, Ints offsets, ffi::R
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_digitize, Digitize, Threaded().Arg<Any>().Arg<Any>().Arg<Ints>().Ret<Any>());
+// Not inlined, so that its many variants are compiled once.
+__attribute__((noinline)) void BinRows(const Matrix& x, const Edges& edges, int64_t first,
+                                       int64_t rows, int64_t bin_bytes, void* by_column,
+                                       int64_t stride) {
+  WithBinType(bin_bytes, [&](auto* type) {
+    auto* bins = static_cast<decltype(type)>(by_column);
+    WideVectorised([&] {
+      if (x.value_bytes == 4) return BinBlock<float>(x, edges, first, rows, bins, stride);
+      BinBlock<double>(x, edges, first, rows, bins, stride);
+    });
+  });
+}
 
-}  // namespace jaxboost
+// Bins n rows by column, and by row too unless `by_row` is null. The outputs' strides are in bins.
+extern "C" void jaxboost_host_digitize(const char* data, int64_t value_bytes, int64_t row_stride,
+                                       int64_t column_stride, int64_t n, int64_t features,
+                                       const void* values, const int32_t* offsets,
+                                       int64_t bin_bytes, void* by_column, int64_t by_column_stride,
+                                       void* by_row, int64_t by_row_stride) {
+  const Matrix x{data, value_bytes, row_stride, column_stride};
+  const Edges edges{values, offsets, nullptr, features};
+  WithBinType(bin_bytes, [&](auto* type) {
+    for (int64_t first = 0; first < n; first += kBlockRows) {
+      const int64_t rows = std::min(kBlockRows, n - first);
+      auto* __restrict columns = static_cast<decltype(type)>(by_column) + first;
+      BinRows(x, edges, first, rows, bin_bytes, columns, by_column_stride);
+      for (int64_t f = 0; by_row && f < features; ++f) {
+        auto* __restrict out = static_cast<decltype(type)>(by_row) + first * by_row_stride + f;
+#pragma GCC unroll 4
+        for (int64_t r = 0; r < rows; ++r) out[r * by_row_stride] = columns[f * by_column_stride + r];
+      }
+    }
+  });
+}
+
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_digitize, Digitize,
+                              Threaded().Arg<Any>().Arg<Any>().Arg<Ints>().Ret<Any>());
+
+}  // namespace jaxboost::binning

@@ -38,6 +38,8 @@ struct Rules {
   }
 };
 
-inline auto ThreadedWithRules() { return Threaded().Arg<Ints>().Arg<Ints>().Arg<Flags>().Arg<Words>(); }
+inline auto ThreadedWithRules() {
+  return Threaded().Arg<Ints>().Arg<Ints>().Arg<Flags>().Arg<Words>();
+}
 
 }  // namespace jaxboost

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <cstdlib>
 #include <vector>
 
 #include "xla/ffi/api/ffi.h"
@@ -40,10 +41,21 @@ int64_t Dim(const Buffer& buffer, int axis) {
   return buffer.dimensions()[axis];
 }
 
-// Runs `body` compiled for the best instruction set that this processor reports.
+// `Vectorised` runs `body` compiled for AVX2 if this processor has it. `flatten` inlines all that
+// the body calls, so that the callees are compiled for AVX2 too. Clang applies it to one level of
+// calls only, so CMakeLists.txt raises Clang's limit for inlining.
+//
+// `WideVectorised` also tries AVX-512, for loops that gain from it. Asking for VBMI leaves out the
+// early processors that slow their clock for 512-bit instructions.
 #if defined(__x86_64__)
 template <class Body>
 __attribute__((target("avx2,bmi2"), flatten)) void WithAvx2(const Body& body) {
+  body();
+}
+
+template <class Body>
+__attribute__((target("avx2,bmi2,avx512f,avx512bw,avx512dq,avx512vl,avx512vbmi"), flatten))
+void WithAvx512(const Body& body) {
   body();
 }
 
@@ -52,12 +64,31 @@ void Vectorised(const Body& body) {
   static const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
   avx2 ? WithAvx2(body) : body();
 }
+
+template <class Body>
+void WideVectorised(const Body& body) {
+  static const bool avx512 = __builtin_cpu_supports("avx512vbmi") && !getenv("JAXBOOST_NO_AVX512");
+  avx512 ? WithAvx512(body) : Vectorised(body);
+}
 #else
 template <class Body>
 void Vectorised(const Body& body) {
   body();
 }
+
+template <class Body>
+void WideVectorised(const Body& body) {
+  body();
+}
 #endif
+
+// Calls `body` with a null pointer to the bin type of that many bytes.
+template <class Body>
+void WithBinType(int64_t bytes, const Body& body) {
+  if (bytes == 1) return body(static_cast<uint8_t*>(nullptr));
+  if (bytes == 2) return body(static_cast<uint16_t*>(nullptr));
+  body(static_cast<uint32_t*>(nullptr));
+}
 
 // Calls `body` with the buffer's data as a pointer to its own element type.
 template <class Body>

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost import kernels, methods
+from jaxboost import methods
 from jaxboost.data.rows import Rows
+from jaxboost.kernels import backends as kernels
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.objectives import binding
 from jaxboost.objectives.objective import Objective

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.kernels import Kernels
+from jaxboost.kernels.backends import Kernels
 from jaxboost.methods import Leaves, Method, Proposal, Round, Step
 from jaxboost.model.traced import Routes
 from jaxboost.objectives import parameters

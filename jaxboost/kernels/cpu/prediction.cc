@@ -1,0 +1,278 @@
+// Sums a forest's trees on raw feature values. Python calls this through ctypes, with no XLA.
+//
+// Every route adds coefficient · value to a row's score in the order of the trees, so the bits of
+// a prediction depend neither on the other rows nor on the processor.
+#include <memory>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "binning.h"
+#include "sliced_tree.h"
+
+namespace jaxboost::prediction {
+namespace {
+
+using binning::Matrix;
+using traversal::Bitmap;
+using traversal::kBlockRows;
+using traversal::SlicedTree;
+using traversal::Tree;
+
+// See `BinnedTrees` in kernels/host.py, which owns these arrays.
+struct Arrays {
+  int64_t n_features, n_trees, n_outputs, width, words, bin_bytes;
+  const int32_t *columns, *edge_offsets;
+  const float* edges32;
+  const double* edges64;
+  const int32_t *feature, *threshold;
+  const bool* missing_left;
+  const uint32_t* subset;
+  const int32_t *parent, *offsets, *output;
+  const double* value;
+};
+
+constexpr int64_t kFewRows = 16;   // fewer than this walk down the trees, one row at a time
+constexpr int64_t kMaxKeys = 256;  // leaves or paths that a byte can tell apart
+constexpr int kGroup = 8;          // trees that are handled together
+
+class Forest {
+ public:
+  explicit Forest(const Arrays& arrays) : arrays_(arrays) {
+    std::vector<int64_t> order(arrays.n_trees);
+    std::iota(order.begin(), order.end(), 0);
+    for (int64_t t : order) {
+      const int64_t first = arrays.offsets[t];
+      trees_.emplace_back([&](int64_t s) { return RuleOf(first + s); }, arrays.parent + first,
+                          arrays.offsets[t + 1] - first, arrays.words, arrays.bin_bytes);
+    }
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t a, int64_t b) { return arrays.output[a] < arrays.output[b]; });
+    TestIndex index;
+    for (int64_t t : order) terms_.push_back(MakeTerm(t, index));
+  }
+
+  const Tree& tree(int64_t t) const { return trees_[t]; }
+  int64_t bin_bytes() const { return arrays_.bin_bytes; }
+
+  // Writes Σ coefficient · tree as [n, outputs].
+  template <class Bin>
+  void Sum(const Matrix& x, int64_t n, const double* coefficients, double* out) const {
+    binning::Edges edges{arrays_.edges64, arrays_.edge_offsets, arrays_.columns, arrays_.n_features};
+    if (x.value_bytes == sizeof(float)) edges.values = arrays_.edges32;
+    const int64_t outputs = arrays_.n_outputs;
+    if (n < kFewRows) {
+      std::vector<Bin> bins(edges.features * n);
+      binning::BinRows(x, edges, 0, n, sizeof(Bin), bins.data(), n);
+      for (int64_t r = 0; r < n; ++r) SumRow(bins.data() + r, n, coefficients, out + r * outputs);
+      return;
+    }
+    // Bitmaps also serve as aligned storage. Rows past the last keep bins that are valid.
+    std::vector<Bitmap> storage(edges.features * kBlockRows * sizeof(Bin) / sizeof(Bitmap));
+    Bin* bins = reinterpret_cast<Bin*>(storage.data());
+    const std::unique_ptr<Bitmap[]> tests(new Bitmap[tests_.size()]);
+    std::vector<double> scores(outputs * kBlockRows);
+    for (int64_t first = 0; first < n; first += kBlockRows) {
+      const int64_t rows = std::min(kBlockRows, n - first);
+      binning::BinRows(x, edges, first, rows, sizeof(Bin), bins, kBlockRows);
+      std::fill(scores.begin(), scores.end(), 0.0);
+      WideVectorised([&] { SumBlock(bins, rows, coefficients, tests.get(), scores.data()); });
+      for (int64_t k = 0; k < outputs; ++k) {
+        for (int64_t r = 0; r < rows; ++r) out[(first + r) * outputs + k] = scores[k * kBlockRows + r];
+      }
+    }
+  }
+
+ private:
+  // A tree, prepared for blocks of rows. A row's key is its path in a sliced tree, else its leaf.
+  struct Term {
+    int64_t tree, n_keys, n_tests;  // it and the terms before it need the first `n_tests` tests
+    std::optional<SlicedTree> sliced;
+    std::vector<double> values;  // [width, keys]
+  };
+
+  // Terms that add to the same outputs, with each row's key in each.
+  struct Group {
+    const Term* terms[kGroup];
+    int size = 0;
+    alignas(64) uint8_t keys[kGroup][kBlockRows] = {};
+  };
+
+  using TestIndex = std::unordered_map<std::string, int32_t>;
+
+  Rule RuleOf(int64_t split) const {
+    return {arrays_.feature[split], arrays_.threshold[split], arrays_.missing_left[split],
+            arrays_.subset + split * arrays_.words};
+  }
+
+  const double* LeafValues(int64_t t, int64_t leaf) const {
+    return arrays_.value + (arrays_.offsets[t] + t + leaf) * arrays_.width;
+  }
+
+  int32_t FindOrAddTest(const Rule& rule, TestIndex& index) {
+    const int32_t fields[] = {rule.feature, rule.threshold, rule.missing_left};
+    std::string key(reinterpret_cast<const char*>(fields), sizeof(fields));
+    if (rule.categorical()) {
+      key.append(reinterpret_cast<const char*>(rule.subset), arrays_.words * sizeof(uint32_t));
+    }
+    const auto [entry, added] = index.try_emplace(std::move(key), tests_.size());
+    if (added) tests_.push_back(rule);
+    return entry->second;
+  }
+
+  Term MakeTerm(int64_t t, TestIndex& index) {
+    const int64_t n_leaves = trees_[t].splits().size() + 1;
+    Term term{t, n_leaves, 0, std::nullopt, {}};
+    if (SlicedTree::Suits(trees_[t])) {
+      term.sliced.emplace(trees_[t], [&](const Rule& rule) { return FindOrAddTest(rule, index); });
+      term.n_keys = term.sliced->n_paths();
+    }
+    term.n_tests = tests_.size();
+    term.values.resize(arrays_.width * term.n_keys);
+    for (int64_t leaf = 0; leaf < n_leaves; ++leaf) {
+      const int64_t key = term.sliced ? term.sliced->path_of_leaf(leaf) : leaf;
+      for (int64_t k = 0; k < arrays_.width; ++k) {
+        term.values[k * term.n_keys + key] = LeafValues(t, leaf)[k];
+      }
+    }
+    return term;
+  }
+
+  // Walks down a group of trees in step, so that their loads overlap.
+  template <class Bin>
+  void SumRow(const Bin* bins, int64_t stride, const double* coefficients, double* scores) const {
+    std::fill_n(scores, arrays_.n_outputs, 0.0);
+    for (int64_t first = 0; first < arrays_.n_trees; first += kGroup) {
+      const int size = std::min<int64_t>(kGroup, arrays_.n_trees - first);
+      int32_t at[kGroup];
+      for (int j = 0; j < size; ++j) at[j] = coefficients[first + j] ? tree(first + j).root() : ~0;
+      for (bool walking = true; walking;) {
+        walking = false;
+        for (int j = 0; j < size; ++j) {
+          if (at[j] >= 0) at[j] = tree(first + j).Descend(at[j], bins, stride);
+          walking |= at[j] >= 0;
+        }
+      }
+      for (int j = 0; j < size; ++j) {
+        const int64_t t = first + j;
+        const double* value = LeafValues(t, ~at[j]);
+        double* score = scores + arrays_.output[t];
+        for (int64_t k = 0; k < arrays_.width; ++k) score[k] += coefficients[t] * value[k];
+      }
+    }
+  }
+
+  // Adds to `scores` [outputs, kBlockRows]. `tests` is room for a bitmap of each test.
+  template <class Bin>
+  void SumBlock(const Bin* bins, int64_t rows, const double* coefficients, Bitmap* tests,
+                double* scores) const {
+    Group group;
+    int64_t n_tested = 0;
+    for (const Term& term : terms_) {
+      if (coefficients[term.tree] == 0) continue;
+      if (group.size && !Joins(term, group)) AddGroup(group, rows, coefficients, scores);
+      if (term.sliced) {
+        for (; n_tested < term.n_tests; ++n_tested) {
+          const Rule& rule = tests_[n_tested];
+          TestBlock(rule, arrays_.words, bins + rule.feature * kBlockRows, tests + n_tested);
+        }
+        term.sliced->Paths(tests, group.keys[group.size]);
+        group.terms[group.size++] = &term;
+        continue;
+      }
+      int32_t leaves[kBlockRows];
+      FindLeaves(tree(term.tree), bins, sizeof(Bin), kBlockRows, rows, leaves);
+      if (term.n_keys <= kMaxKeys) {
+        std::copy_n(leaves, rows, group.keys[group.size]);
+        group.terms[group.size++] = &term;
+      } else {
+        AddTerm(term, leaves, rows, coefficients[term.tree], scores);
+      }
+    }
+    if (group.size) AddGroup(group, rows, coefficients, scores);
+  }
+
+  bool Joins(const Term& term, const Group& group) const {
+    return group.size < kGroup && term.n_keys <= kMaxKeys &&
+           arrays_.output[term.tree] == arrays_.output[group.terms[0]->tree];
+  }
+
+  template <class Key>
+  void AddTerm(const Term& term, const Key* keys, int64_t rows, double coefficient,
+               double* scores) const {
+    for (int64_t k = 0; k < arrays_.width; ++k) {
+      const double* values = term.values.data() + k * term.n_keys;
+      double* __restrict score = scores + (arrays_.output[term.tree] + k) * kBlockRows;
+      for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * values[keys[r]];
+    }
+  }
+
+  // Adds the group's terms and empties it. A full group loads and stores each score only once.
+  void AddGroup(Group& group, int64_t rows, const double* coefficients, double* scores) const {
+    const int size = std::exchange(group.size, 0);
+    if (size < kGroup) {
+      for (int j = 0; j < size; ++j) {
+        AddTerm(*group.terms[j], group.keys[j], rows, coefficients[group.terms[j]->tree], scores);
+      }
+      return;
+    }
+    for (int64_t k = 0; k < arrays_.width; ++k) {
+      alignas(64) double scaled[kGroup][kMaxKeys];
+      for (int j = 0; j < kGroup; ++j) {
+        const Term& term = *group.terms[j];
+        const double coefficient = coefficients[term.tree];
+        const double* values = term.values.data() + k * term.n_keys;
+        for (int64_t key = 0; key < term.n_keys; ++key) scaled[j][key] = coefficient * values[key];
+      }
+      double* score = scores + (arrays_.output[group.terms[0]->tree] + k) * kBlockRows;
+      for (int64_t r = 0; r < rows; ++r) {
+        double sum = score[r];
+#pragma GCC unroll 8
+        for (int j = 0; j < kGroup; ++j) sum += scaled[j][group.keys[j][r]];
+        score[r] = sum;
+        asm volatile("");  // keeps the loop scalar, since vector gathers are slower
+      }
+    }
+  }
+
+  Arrays arrays_;
+  std::vector<Tree> trees_;
+  std::vector<Term> terms_;  // by output, and then in the trees' order
+  std::vector<Rule> tests_;  // the distinct tests of the sliced trees, in order of first use
+};
+
+}  // namespace
+
+// `arrays` points to an `Arrays`. Returns null if memory runs out.
+extern "C" void* jaxboost_forest_new(const void* arrays) try {
+  return new Forest(*static_cast<const Arrays*>(arrays));
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+extern "C" void jaxboost_forest_delete(void* forest) { delete static_cast<Forest*>(forest); }
+
+// Returns false if memory runs out.
+extern "C" bool jaxboost_forest_sum(const void* handle, const char* data, int64_t value_bytes,
+                                    int64_t row_stride, int64_t column_stride, int64_t n,
+                                    const double* coefficients, double* out) try {
+  const Forest& forest = *static_cast<const Forest*>(handle);
+  const Matrix x{data, value_bytes, row_stride, column_stride};
+  WithBinType(forest.bin_bytes(), [&](auto* type) {
+    forest.Sum<std::remove_pointer_t<decltype(type)>>(x, n, coefficients, out);
+  });
+  return true;
+} catch (const std::bad_alloc&) {
+  return false;
+}
+
+// The leaves in one tree of bins [features, n].
+extern "C" void jaxboost_forest_leaves(const void* handle, int64_t tree, const void* by_column,
+                                       int64_t n, int32_t* out) {
+  const Forest& forest = *static_cast<const Forest*>(handle);
+  FindLeaves(forest.tree(tree), by_column, forest.bin_bytes(), n, n, out);
+}
+
+}  // namespace jaxboost::prediction
