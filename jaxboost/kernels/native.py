@@ -1,77 +1,63 @@
-"""The C++ kernels. Each does what its twin in `portable` says."""
+"""The C++ kernels of `cpu/`. Each does what its namesake in `reference` says."""
 
-import ctypes
 import functools
-import importlib.util
+from collections.abc import Sequence
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax import ShapeDtypeStruct as Shape
-from jax.typing import DTypeLike
 
-from jaxboost.kernels.layout import LANES, Rule, RunningSums, Tree, Trees
-from jaxboost.kernels.packed import Packed
+from jaxboost.kernels.layout import (
+    TILE,
+    Bins,
+    CutRequest,
+    Cuts,
+    NodeRows,
+    RowValues,
+    SplitCondition,
+    Tree,
+)
+from jaxboost.kernels.library import load_library
 
-_HANDLERS = (
-    "digitize", "histogram", "cumulate", "select_rows", "partition",
-    "find_leaves", "sum_trees", "total", "leaf_sums", "new_store",
-)  # fmt: skip
+HANDLERS = (
+    "best_cuts",
+    "empty",
+    "find_leaves",
+    "histogram",
+    "leaf_sums",
+    "list_cuts",
+    "partition",
+    "select_rows",
+    "total",
+)
 
 
 @functools.cache
 def load() -> bool:
     """Register the handlers with XLA, and say whether this install has them."""
-    spec = importlib.util.find_spec("jaxboost.kernels._cpu")
-    if spec is None:
+    library = load_library()
+    if library is None:
         return False
-    library = ctypes.CDLL(spec.origin)
-    for name in _HANDLERS:
+    for name in HANDLERS:
         handler = jax.ffi.pycapsule(getattr(library, f"jaxboost_{name}"))
         jax.ffi.register_ffi_target(f"jaxboost_{name}", handler, platform="cpu")
     return True
 
 
-def digitize(x: Array, edges: Array, offsets: Array, dtype: DTypeLike) -> Array:
-    return jax.ffi.ffi_call("jaxboost_digitize", Shape(x.shape[::-1], dtype))(x, edges, offsets)
+def empty(shapes: Sequence[Shape], after: Sequence[Array]) -> list[Array]:
+    return list(jax.ffi.ffi_call("jaxboost_empty", shapes)(*after))
 
 
-def histogram(
-    by_row: Array, offsets: Array, order: Array, start: Array, count: Array, g: Array, c: Array, cells: int,
-    packed: Packed | None = None,
-) -> Array:  # fmt: skip
-    width = -(-(1 + len(g) + len(c)) // LANES) * LANES
-    call = jax.ffi.ffi_call("jaxboost_histogram", Shape((len(start), cells, width), jnp.float64))
-    return call(
-        by_row,
-        offsets,
-        order,
-        start,
-        count,
-        g,
-        c,
-        *(packed or Packed(jnp.zeros(0, jnp.int32), jnp.zeros(2))),
-    )
+def total(values: Array, weight: Array | None) -> Array:
+    call = jax.ffi.ffi_call("jaxboost_total", Shape(values.shape[:1], jnp.float64))
+    return call(values, np.zeros((0, 0), values.dtype) if weight is None else weight)
 
 
-def new_store(shape: tuple[int, ...], g: Array) -> Array:
-    # The operand keeps XLA from making one store outside the loop over trees and copying it for each.
-    return jax.ffi.ffi_call("jaxboost_new_store", Shape(shape, jnp.float64))(g)
-
-
-def cumulate(
-    store: Array, built: Array, slots: Array, offsets: Array, categorical: Array | None, smoothing: Array,
-    channels: int, last: Array,
-) -> tuple[Array, RunningSums]:  # fmt: skip
-    nodes, cells = len(slots), built.shape[1]
-    sums = Shape((channels, nodes, cells), jnp.float64)
-    place = Shape((nodes, 0 if categorical is None else cells), jnp.int32)
-    if categorical is None:
-        categorical = jnp.zeros(len(offsets) - 1, bool)
-    shapes = Shape(store.shape, store.dtype), sums, place
-    call = jax.ffi.ffi_call("jaxboost_cumulate", shapes, input_output_aliases={0: 0})
-    store, *running = call(store, built, slots, offsets, categorical, smoothing, last)
-    return store, RunningSums(*running)
+def leaf_sums(leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int) -> Array:
+    sums = Shape((sum(map(len, arrays)), n_leaves), jnp.float64)
+    return jax.ffi.ffi_call("jaxboost_leaf_sums", sums)(leaf, sampled, *arrays)
 
 
 def select_rows(chosen: Array) -> tuple[Array, Array]:
@@ -80,34 +66,65 @@ def select_rows(chosen: Array) -> tuple[Array, Array]:
     return order, count
 
 
-def partition(
-    rule: Rule, by_column: Array, order: Array, start: Array, count: Array
-) -> tuple[Array, Array]:
-    rows = Shape(order.shape, jnp.int32)
-    shapes = rows, Shape(start.shape, jnp.int32), rows
+def partition(condition: SplitCondition, by_column: Array, rows: NodeRows) -> tuple[Array, Array]:
+    order = Shape(rows.order.shape, jnp.int32)
+    shapes = order, Shape(rows.start.shape, jnp.int32), order
     call = jax.ffi.ffi_call("jaxboost_partition", shapes, input_output_aliases={5: 0})
-    order, lefts, _scratch = call(*rule, by_column, order, start, count)
-    return order, lefts
+    new_order, n_left, _scratch = call(*condition, by_column, *rows)
+    return new_order, n_left
+
+
+def histogram(bins: Bins, values: RowValues, rows: NodeRows) -> Array:
+    sums = Shape((len(rows.start), bins.cells, values.lanes), jnp.float64)
+    return jax.ffi.ffi_call("jaxboost_histogram", sums)(*_histogram_operands(bins, values, rows))
+
+
+def list_cuts(
+    bins: Bins,
+    values: RowValues,
+    rows: NodeRows,
+    request: CutRequest,
+    pool: Array,
+    tiles: int,
+    histograms: Array | None,
+) -> tuple[Cuts, Array]:
+    nodes, features = request.allowed.shape
+    shapes = (
+        Shape(pool.shape, pool.dtype),
+        Shape((values.channels, tiles, TILE), jnp.float64),
+        Shape((values.channels, tiles), jnp.float64),
+        Shape((tiles,), jnp.int32),
+        Shape((tiles, TILE), jnp.int32),
+        Shape((), jnp.int32),
+        Shape((nodes, 0 if bins.categorical is None else bins.cells), jnp.int32),
+        Shape((nodes, features), jnp.int32),
+    )
+    operands = (
+        *_histogram_operands(bins, values, rows),
+        bins.n_bins,
+        np.zeros(features, bool) if bins.categorical is None else bins.categorical,
+        *request,
+        np.zeros(0) if histograms is None else histograms,
+    )
+    call = jax.ffi.ffi_call("jaxboost_list_cuts", shapes, input_output_aliases={len(operands): 0})
+    pool, *cuts = call(*operands, pool)
+    return Cuts(*cuts), pool
+
+
+def best_cuts(cuts: Cuts, scores: Array, tolerance: float) -> tuple[Array, Array]:
+    shapes = Shape(cuts.n_categories.shape, jnp.float64), Shape(cuts.n_categories.shape, jnp.int32)
+    call = jax.ffi.ffi_call("jaxboost_best_cuts", shapes)
+    best, index = call(scores, cuts.owner, cuts.label, cuts.n_tiles, tolerance=tolerance)
+    return best, index
 
 
 def find_leaves(tree: Tree, by_column: Array) -> Array:
     call = jax.ffi.ffi_call("jaxboost_find_leaves", Shape(by_column.shape[1:], jnp.int32))
-    return call(*tree.rule, tree.parent, tree.n_splits, by_column)
+    return call(*tree.condition, tree.parent, tree.n_splits, by_column)
 
 
-def sum_trees(trees: Trees, coefficients: Array, by_column: Array, n_outputs: int) -> Array:
-    call = jax.ffi.ffi_call(
-        "jaxboost_sum_trees", Shape((n_outputs, by_column.shape[1]), jnp.float64)
-    )
-    return call(*trees.rule, *trees[1:], coefficients, by_column)
-
-
-def total(values: Array, squared: bool = False) -> Array:
-    return jax.ffi.ffi_call("jaxboost_total", Shape(values.shape[:1], jnp.float64))(
-        values, squared=squared
-    )
-
-
-def leaf_sums(leaf: Array, arrays: list[Array], n_leaves: int) -> Array:
-    shape = Shape((sum(map(len, arrays)), n_leaves), jnp.float64)
-    return jax.ffi.ffi_call("jaxboost_leaf_sums", shape)(leaf, *arrays)
+def _histogram_operands(
+    bins: Bins, values: RowValues, rows: NodeRows
+) -> tuple[Array | np.ndarray, ...]:
+    quantized = values.quantized or (np.zeros(0, np.int32), np.zeros(2))
+    return bins.by_row, bins.offsets, *rows, values.g, values.curvature, *quantized

@@ -1,23 +1,41 @@
 """The features as a linear learner sees them."""
 
-from typing import NamedTuple
+import dataclasses
+from typing import Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
-from jaxboost.sharding.sums import across
+from jaxboost.core.criterion import Criterion
+from jaxboost.core.grow import GrownTree
+from jaxboost.core.method import Method, Round
+from jaxboost.kernels.interface import Kernels
 
-_BLOCK = 256  # rows are added in blocks, in order, so that threads cannot change the sums
-_SINGULAR = 1e-12  # eigenvalues under this share of the largest are rounding
+BLOCK_ROWS = 256  # rows are added in blocks, in order, so that threads cannot change the sums
+SINGULAR = 1e-12  # eigenvalues under this share of the largest are rounding
 
 
-class Design(NamedTuple):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Design:
+    """A linear learner's features. It takes the place of a tree's `Leaves`."""
+
     columns: Array  # float64[terms, rows]: ones for the intercept, then the centred features
     penalty: Array  # [terms]: the ridge is ½λ Σ penalty · coefficient²; 0 for the intercept
+    kernels: Kernels = dataclasses.field(metadata={"static": True})
 
-    def spread(self, coefficients: Array) -> Array:
+    @property
+    def weight(self) -> None:
+        return None
+
+    def of_tree(self, k: Array) -> Self:
+        return self
+
+    def spread(self, values: Array, dtype: DTypeLike | None = None) -> Array:
         """Each row's value [outputs, rows], from coefficients [outputs, terms]."""
-        return coefficients @ self.columns
+        return jnp.asarray(values @ self.columns, dtype)
 
     def solve(self, g: Array, curvature: Array, reg_lambda: Array) -> Array:
         """The coefficients that minimise Σ g·v + ½·curvature·v², plus the ridge.
@@ -38,7 +56,7 @@ class Design(NamedTuple):
         scale = jnp.where(scale > 0, scale, 1)
         # One at a time, since batched LAPACK calls can deadlock XLA's thread pool.
         sizes, axes = lax.map(jnp.linalg.eigh, A / scale[:, :, None] / scale[:, None])
-        rounding = _SINGULAR * abs(sizes).max(1, keepdims=True)
+        rounding = SINGULAR * abs(sizes).max(1, keepdims=True)
         inverse = jnp.where(
             sizes > rounding, 1 / sizes, jnp.where(sizes < -1e6 * rounding, jnp.nan, 0)
         )
@@ -48,8 +66,8 @@ class Design(NamedTuple):
 
     def _normal_equations(self, g: Array, curvature: Array) -> tuple[Array, Array]:
         def blocks(x: Array) -> Array:
-            padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % _BLOCK)])
-            return jnp.moveaxis(padded.reshape(*x.shape[:-1], -1, _BLOCK), -2, 0)
+            padded = jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, -x.shape[-1] % BLOCK_ROWS)])
+            return jnp.moveaxis(padded.reshape(*x.shape[:-1], -1, BLOCK_ROWS), -2, 0)
 
         def add(
             sums: tuple[Array, Array], block: tuple[Array, ...]
@@ -62,3 +80,27 @@ class Design(NamedTuple):
         return across(
             lax.scan(add, (A, b), (blocks(self.columns), blocks(g), blocks(curvature)))[0]
         )
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class LinearLearner:
+    design: Design
+
+    def basis(self, round: Round, trees: GrownTree) -> Design:
+        return self.design
+
+    def fit(self, method: Method, round: Round, design: Design) -> Array:
+        if method.line is not None:
+            return method.line(round, design)
+        criterion = method.split(round)
+        return design.solve(criterion.g, criterion.curvature, criterion.reg_lambda)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class NoTrees:
+    """The grower of a linear learner, whose shape is fixed."""
+
+    def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> None:
+        return None

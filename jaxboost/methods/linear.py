@@ -5,13 +5,13 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.core.method import Round, finite, search_step
 from jaxboost.methods.design import Design
-from jaxboost.methods.protocol import Round
 from jaxboost.methods.safe import safe_splits
-from jaxboost.methods.searched import finite, search_step
 
 
 def newton_line(round: Round, design: Design) -> Array:
+    """The minimum of the loss's quadratic model."""
     return design.solve(round.g, round.h, round.lambda_h)
 
 
@@ -23,7 +23,9 @@ def exact_line(round: Round, design: Design) -> Array:
 def safe_line(round: Round, design: Design) -> Array:
     """The fit under the safe curvature, scaled to the first minimum of the true loss."""
     if len(round.g) > 1 and round.h.ndim == 2:
-        return lax.map(lambda k: safe_line(round.only(k), design)[0], jnp.arange(len(round.g)))
+        return lax.map(
+            lambda k: safe_line(round.for_output(k), design)[0], jnp.arange(len(round.g))
+        )
     g, curvature, reg_lambda, *_ = safe_splits(round)
     return _to_minimum(
         dataclasses.replace(round, g=g), design, finite(design.solve(g, curvature, reg_lambda))

@@ -5,8 +5,10 @@ import dataclasses
 import jax.numpy as jnp
 from jax import Array
 
-from jaxboost.methods.protocol import Leaves, Round
-from jaxboost.trees.criterion import Criterion, solve
+from jaxboost.core.criterion import Criterion
+from jaxboost.core.learner import Leaves
+from jaxboost.core.method import Round
+from jaxboost.kernels.linalg import solve
 
 
 def natural_gradient(round: Round) -> Round:

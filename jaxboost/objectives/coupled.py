@@ -1,130 +1,136 @@
 """Losses whose rows interact, within groups or over the whole batch.
 
-The Hessian's diagonal comes from products with probe vectors. Row i belongs to probe i mod P, with a
-random sign. That is exact for a unit of up to P rows, and unbiased for a longer one.
+The Hessian's diagonal comes from its products with P probe vectors. Row i belongs to probe i mod P,
+with a random sign. That is exact for a unit of up to P rows, and unbiased for a longer one (Bekas,
+Kokiopoulou and Saad, 2007).
 """
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.objectives.objective import Objective, nudge
-from jaxboost.objectives.tracing import Program
-from jaxboost.sampling import mix
+from jaxboost.core.objective import Objective, PyTree
+from jaxboost.data.groups import groups_at_once
+from jaxboost.objectives.rows import perturbation, random_signs
+from jaxboost.objectives.tracing import TracedFunction
 
-_PROBES = 16
-_EXACT_GROUP, _EXACT_BATCH = 64, 256  # the longest units that get one probe per row
-_PAIRS = 2**20  # groups are evaluated together up to this many pairs of rows
+PROBES = 16
+# The longest units that get one probe for each row.
+EXACT_GROUP_ROWS = 64
+EXACT_BATCH_ROWS = 256
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class BatchObjective(Objective):
+    """The user's function sees all the rows at once, and none of the padding."""
+
+    loss: TracedFunction
+    n_rows: int = dataclasses.field(metadata={"static": True})
+
+    def losses(self, scores: Array) -> Array:
+        return self._batch_loss(scores[:, : self.n_rows].T)[None]
+
+    def autodiff(self, scores: Array, hessian: str, key: Array | None) -> tuple[Array, Array]:
+        def padded(by_row: Array) -> Array:
+            padding = [(0, scores.shape[1] - self.n_rows)] + [(0, 0)] * (by_row.ndim - 1)
+            return jnp.moveaxis(jnp.pad(by_row, padding), 0, -1)
+
+        f = scores[:, : self.n_rows].T
+        g, h = _unit_derivatives(
+            self._batch_loss, self.loss.has_kinks, f, hessian, EXACT_BATCH_ROWS
+        )
+        return padded(g), padded(h)
+
+    def _batch_loss(self, f: Array) -> Array:
+        y = jax.tree.map(lambda column: column[: self.n_rows], self.y)
+        return self.loss(y, f, self.params, self.args)
+
+
+class LengthBucket(NamedTuple):
+    """See `data.groups.GroupLayout`."""
+
+    rows: Array  # int32[groups, length]
+    mask: Array  # bool[groups, length]
+    loss: TracedFunction
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GroupObjective(Objective):
+    unit_weight: Array
+    buckets: tuple[LengthBucket, ...]
+    position: Array  # int32[rows]: each row's place in the buckets, flattened and joined
+    unit_of_row: Array  # int32[rows]
+
+    def losses(self, scores: Array) -> Array:
+        losses = jnp.concatenate(self._each_group(lambda loss, _, f: loss(f), scores))
+        is_group = jnp.concatenate([bucket.mask[:, 0] for bucket in self.buckets])
+        return jnp.where(is_group, losses, 0)
+
+    def autodiff(self, scores: Array, hessian: str, key: Array | None) -> tuple[Array, Array]:
+        def by_row(*buckets: Array) -> Array:
+            joined = jnp.concatenate([bucket.reshape(-1, *bucket.shape[2:]) for bucket in buckets])
+            return jnp.moveaxis(joined[self.position], 0, -1)
+
+        derivatives = functools.partial(
+            _unit_derivatives, hessian=hessian, exact_rows=EXACT_GROUP_ROWS
+        )
+        return jax.tree.map(by_row, *self._each_group(derivatives, scores))
+
+    def mean(self, losses: Array) -> Array:
+        return self.total(losses) / self.kernels.total(self.unit_weight)
+
+    def _each_group(self, function: Callable[..., PyTree], scores: Array) -> list[PyTree]:
+        """For each bucket, function(loss, has_kinks, f [length, outputs]) of each of its groups."""
+
+        def on_group(traced: TracedFunction, group: tuple[Array, Array]) -> PyTree:
+            rows, mask = group
+            y = jax.tree.map(lambda column: column[rows], self.y)
+
+            def loss(f: Array) -> Array:
+                return traced(y, jnp.where(mask[:, None], f, 0), mask, self.params, self.args)
+
+            return function(loss, traced.has_kinks, scores.T[rows])
+
+        return [
+            lax.map(
+                functools.partial(on_group, loss),
+                (rows, mask),
+                batch_size=groups_at_once(*rows.shape),
+            )
+            for rows, mask, loss in self.buckets
+        ]
 
 
 def _unit_derivatives(
-    program: Program, loss: Callable[[Array], Array], f: Array, full: bool, exact_up_to: int
+    loss: Callable[[Array], Array], has_kinks: bool, f: Array, hessian: str, exact_rows: int
 ) -> tuple[Array, Array]:
-    """g [rows, outputs] and h [rows, outputs] or [rows, outputs, outputs], for one unit."""
+    """g [rows, outputs], and h [rows, outputs] or [rows, outputs, outputs], for one unit."""
     rows, outputs = f.shape
-    probes, row = rows if rows <= exact_up_to else _PROBES, jnp.arange(rows)[:, None]
-    # Rows in one leaf tie, so a loss with seams is met just either side, with each row moved differently.
-    step = (
-        nudge(f) * (1 + (row + jnp.arange(outputs)) % 64).astype(f.dtype) * program.code.has_seams
-    )
-    g, hessian_times = jax.linearize(jax.grad(loss), f + step)
-    if program.code.has_seams:
+    probes, row = rows if rows <= exact_rows else PROBES, jnp.arange(rows)[:, None]
+    if has_kinks:
+        # Rows in one leaf tie, so they are moved a little to either side, each by its own amount.
+        step = perturbation(f) * (1 + (row + jnp.arange(outputs)) % 64).astype(f.dtype)
+        g, hessian_times = jax.linearize(jax.grad(loss), f + step)
         g = (g + jax.grad(loss)(f - step)) / 2
-    sign = jnp.where(mix(row, 0) >> 31 == 1, 1, -1).astype(f.dtype)
+    else:
+        g, hessian_times = jax.linearize(jax.grad(loss), f)
+    sign = random_signs(row, jnp.uint32(0), f.dtype)
 
     def column(axis: Array) -> Array:
         def add(probe: Array, h: Array) -> Array:
-            own = row % probes == probe
-            return jnp.where(own, sign * hessian_times(own * sign * axis), h)
+            probed = row % probes == probe
+            return jnp.where(probed, sign * hessian_times(probed * sign * axis), h)
 
         return lax.fori_loop(0, probes, add, jnp.zeros_like(f))
 
     blocks = jnp.moveaxis(lax.map(column, jnp.eye(outputs, dtype=f.dtype)), 0, 1)
-    return g, (blocks + blocks.mT) / 2 if full else jnp.diagonal(blocks, axis1=1, axis2=2)
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class BatchObjective(Objective):
-    program: Program
-
-    def _loss(self, f: Array) -> Array:
-        return self.program(self.y, f, self.params, self.args)
-
-    def along(self, scores: Array, direction: Array) -> tuple[Array, Array]:
-        value, slope = self.program.derivative(scores.T, direction.T, self._loss)
-        return value[None], slope[None]
-
-    def autodiff(self, scores: Array, full: bool) -> tuple[Array, Array]:
-        g, h = _unit_derivatives(self.program, self._loss, scores.T, full, _EXACT_BATCH)
-        return g.T, jnp.moveaxis(h, 0, -1)
-
-
-class Shelf(NamedTuple):
-    """Groups of about one length, so that a long group does not pad all the others."""
-
-    rows: Any  # int32[groups, length]; padding repeats the group's first row
-    mask: Any  # bool[groups, length]
-    program: Program
-
-
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
-class GroupObjective(Objective):
-    shelves: tuple[Shelf, ...]
-    position: Any  # int32[rows]: each row's place in the shelves, flattened and joined
-    unit: Any  # int32[rows]: its group's place there
-    unit_weight: Array
-    unit_rank: Any  # int32[units]: numbers the groups of all shards from 0, with −1 for filler
-    n_groups: Any
-
-    def _each_group(self, function: Callable[..., Any], *arrays: Array) -> list[Any]:
-        """Maps function(program, loss, *blocks) over each shelf; blocks are [length, outputs] of the arrays."""
-
-        def on_shelf(shelf: Shelf) -> Any:
-            def on_group(group: tuple[Array, Array]) -> Any:
-                rows, mask = group
-                y = jax.tree.map(lambda column: column[rows], self.y)
-
-                def loss(f: Array) -> Array:
-                    return shelf.program(
-                        y, jnp.where(mask[:, None], f, 0), mask, self.params, self.args
-                    )
-
-                return function(shelf.program, loss, *(array.T[rows] for array in arrays))
-
-            return lax.map(
-                on_group, (shelf.rows, shelf.mask), batch_size=groups_at_once(*shelf.rows.shape)
-            )
-
-        return [on_shelf(shelf) for shelf in self.shelves]
-
-    def along(self, scores: Array, direction: Array) -> tuple[Array, Array]:
-        parts = self._each_group(
-            lambda program, loss, f, d: program.derivative(f, d, loss), scores, direction
-        )
-        value, slope = (jnp.concatenate(part) for part in zip(*parts, strict=True))
-        real = self.unit_weight > 0
-        return jnp.where(real, self.unit_weight * value, 0), jnp.where(
-            real, self.unit_weight * slope, 0
-        )
-
-    def autodiff(self, scores: Array, full: bool) -> tuple[Array, Array]:
-        def by_row(*shelves: Array) -> Array:
-            joined = jnp.concatenate([shelf.reshape(-1, *shelf.shape[2:]) for shelf in shelves])
-            return self.weigh(jnp.moveaxis(joined[self.position], 0, -1))
-
-        parts = self._each_group(
-            functools.partial(_unit_derivatives, full=full, exact_up_to=_EXACT_GROUP), scores
-        )
-        return jax.tree.map(by_row, *parts)
-
-
-def groups_at_once(groups: int, length: int) -> int:
-    """How many groups to evaluate at once: all, or a power of two."""
-    return min(groups, 1 << max(0, (_PAIRS // length**2).bit_length() - 1))
+    if hessian == "full":
+        return g, (blocks + blocks.mT) / 2
+    return g, jnp.diagonal(blocks, axis1=1, axis2=2)

@@ -5,13 +5,17 @@ import difflib
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-import jax
 import numpy as np
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from jaxboost import methods
 from jaxboost.checks import check_choice, check_columns, check_integer, check_number
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
+from jaxboost.training.history import Info
+from jaxboost.training.metrics import Metric
 
 Columns = Iterable[int | str]
 
@@ -35,7 +39,7 @@ class Options:
     method: str | Method = "auto"
     line_search: bool = False
     n_estimators: int = 100
-    learning_rate: float | Callable[[int], Any] = 0.1
+    learning_rate: float | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
     min_samples_leaf: int | None = None
@@ -51,23 +55,23 @@ class Options:
     categorical_features: Columns | None = None
     monotone_constraints: Mapping[int | str, int] | None = None
     interaction_constraints: Iterable[Columns] | None = None
-    sample_weight: Any = None
-    base_margin: Any = None
-    group: Any = None
-    eval_set: Any = None
-    metric: Callable[..., float] | None = None
+    sample_weight: ArrayLike | None = None
+    base_margin: ArrayLike | None = None
+    group: ArrayLike | None = None
+    eval_set: object = None
+    metric: Callable[..., float] | Metric | None = None
     early_stopping_rounds: int | None = None
     target_loss: float | None = None
-    init: Any = None
+    init: ArrayLike | None = None
     init_model: Model | None = None
     multi_strategy: str = "one_output_per_tree"
     hessian: str = "diagonal"
     base_learner: str = "tree"
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     backend: str = "auto"
-    mesh: Any = None
+    mesh: Mesh | None = None
     random_state: int = 0
-    callbacks: Sequence[Callable[[Any], bool | None]] = ()
+    callbacks: Sequence[Callable[[Info], bool | None]] = ()
     verbose: bool | None = None
 
     @classmethod
@@ -179,7 +183,7 @@ class Options:
             return str(value if isinstance(value, str | None) else float(value))
 
         own = {name: value for name, value in vars(self).items() if name not in _NOT_SETTINGS}
-        own |= {"method": self.rules.name, "method's state": jax.tree.leaves(self.rules.state)}
+        own["method"] = self.rules.name
         return {name: text(value) for name, value in own.items()}
 
     def rate(self, round: int) -> float:

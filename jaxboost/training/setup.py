@@ -1,240 +1,279 @@
-"""Everything before the first round: the data, the loss, the start and λ."""
+"""Everything between the binned table and the first round."""
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxboost import kernels as kernel_choice
-from jaxboost.data.agreement import agreed_rows
-from jaxboost.data.dataset import Dataset
+from jaxboost import methods
+from jaxboost.core.learner import Grower, Learner, TreeLearner
+from jaxboost.core.method import Method
+from jaxboost.core.round import Config, Problem, State
+from jaxboost.data.padding import shareable_empty
 from jaxboost.data.rows import Rows, margin_scores
+from jaxboost.kernels.host import digitize
 from jaxboost.losses.loss import Loss
+from jaxboost.methods import checking
+from jaxboost.methods.design import Design, LinearLearner, NoTrees
+from jaxboost.methods.monotone import MonotoneLearner
+from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
 from jaxboost.model.model import Model
-from jaxboost.objectives import binding, parameters
-from jaxboost.objectives.coupled import GroupObjective
-from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.start import derivatives_at
-from jaxboost.shapes import padded_rows
-from jaxboost.sharding.deal import Deal
-from jaxboost.sharding.peers import PeerError, Peers
-from jaxboost.sharding.shards import Shards
-from jaxboost.sharding.sums import Summed
-from jaxboost.training import linearising
-from jaxboost.training.learners import Learner, LinearLearner, TreeLearner
-from jaxboost.training.options import DATA_OPTIONS, Options
-from jaxboost.training.round import Plan, Problem, Scores, State
-from jaxboost.training.shaping import sample_size, tree_limits
-from jaxboost.training.starting import find_start, first_model
-from jaxboost.training.subsampling import Sampling
+from jaxboost.model.recipe import Recipe
+from jaxboost.objectives import parameters
+from jaxboost.objectives.binding import group_layout
+from jaxboost.objectives.tracing import whole_params
+from jaxboost.training import linear as linear_setup
+from jaxboost.training.compiling import Runner
+from jaxboost.training.continuing import check_continues
+from jaxboost.training.dataset import Dataset
+from jaxboost.training.history import History
+from jaxboost.training.initialize import BoundLoss, default_lambdas, initialize
+from jaxboost.training.options import Options
+from jaxboost.training.rounds import Carried, Rounds, Validation, ValidScores, mean_loss
+from jaxboost.training.subsampling import Sampler, row_ranks, sample_size
+from jaxboost.training.tree_options import monotone_directions, tree_grower
+
+# Made once, so that fits with the same named method share compiled code without tracing it.
+CHECKED = {name: checking.checked(method) for name, method in methods.NAMED.items()}
 
 
 class Setup(NamedTuple):
-    plan: Plan
-    problem: Problem
-    state: State
+    rounds: Rounds
+    history: History
     data: Dataset
-    deal: Deal
-    valid: Rows | None
-    valid_deal: Deal | None
+    train: BoundLoss
+    valid: BoundLoss | None
     model: Model  # before the first round
-    loss: float  # the mean training loss then
+    train_loss: float  # the mean then
+    valid_loss: float
     curved: bool  # whether any row has h ≠ 0 then
 
 
-def training_data(X: Any, y: Any, options: Options, given: Mapping[str, Any]) -> Dataset:
-    schema = None if options.init_model is None else options.init_model.schema
-    peers = Shards.of(options.mesh).peers
-    peers.agree(
-        "kind of X",
-        f"a Dataset of {X.peers.count} process(es)" if isinstance(X, Dataset) else "a table",
-    )
-    if not isinstance(X, Dataset):
-        own = {name: getattr(options, name) for name in DATA_OPTIONS}
-        return Dataset(X, y, **own, backend=options.backend, mesh=options.mesh, schema=schema)
-    for name, value in ({"y": y} | {name: given.get(name) for name in DATA_OPTIONS}).items():
-        if value is not None and not (name == "max_bins" and value == X.max_bins):
-            raise ValueError(
-                f"X is a jb.Dataset, which holds its own {name}. Pass {name} to jb.Dataset instead."
-            )
-    return X.recoded(schema, kernel_choice.choose(options.backend), Shards.of(options.mesh))
-
-
-def prepare(loss: Loss, data: Dataset, options: Options) -> Setup:
+def prepare(
+    loss: Loss, data: Dataset, valid_rows: Rows | None, options: Options, run: Runner
+) -> Setup:
     """Call it with JAX's x64 mode on."""
-    plan, rows, previous = _plan(loss, options), data.rows, options.init_model
-    shards, dtype = (
-        Shards.of(options.mesh),
-        np.dtype(rows.dtype if options.dtype is None else options.dtype),
-    )
-    _check_agreement(shards.peers, loss, dtype, options)
+    rows, previous, devices = data.rows, options.init_model, run.devices
+    dtype = np.dtype(rows.dtype if options.dtype is None else options.dtype)
     if previous is not None:
-        _check_continues(previous, loss, rows, options)
+        check_continues(previous, loss, rows, options)
         if loss.params is not None and previous.loss_params is not None:
             loss = dataclasses.replace(loss, params=previous.loss_params)
-    valid_rows = _valid_rows(options.eval_set, rows, shards.peers)
-    deal = _deal(loss, rows, shards, len(data.bins.by_row))
-    linear = (
-        linearising.no_lines(data, deal, options, loss.n_outputs)
-        if options.base_learner == "linear"
-        else None
-    )
-    learner = _learner(data, linear, deal, options)
+    init = options.init if previous is None else previous.f0
+    train, refresh, constant = initialize(loss, rows, dtype, run, init, settle=previous is None)
+    constant = constant.astype(dtype).astype(float) if previous is None else constant
+    start = train.at(constant, options.rules.exact_h)
+    h = train.sample(start.h)
+    lambda_w, lambda_h = default_lambdas(train, h)
+    if options.reg_lambda is not None:
+        lambda_w = lambda_h = np.full(loss.n_outputs, float(options.reg_lambda))
 
-    refresh = binding.refresh_program(loss, rows, dtype)
-    objective, start = find_start(plan.kernels, loss, rows, dtype, deal, refresh, options)
-    model = first_model(loss, data, deal, options, objective, start, linear)
-    train, valid, valid_scores, valid_deal = _scores(model, rows, deal, plan), None, None, None
-    losses = derivatives_at(objective, train.now, shards)[0]
-    summed = shards.peers.sum(sum(part.sum(dtype=float) for part in shards.parts(losses)))
-    if not np.isfinite(summed):
-        raise ValueError(
-            "The loss is not finite at init_model's scores. Was it trained with another loss?"
-        )
-    if valid_rows is not None:
-        with _about_eval_set():
-            valid_deal = _deal(loss, valid_rows, shards, padded_rows.at_least(len(valid_rows)))
-            valid = binding.bind(loss, valid_rows, dtype, valid_deal, objective.args)
-            learner = learner._replace(
-                valid=_features(valid_rows, valid_deal, data, model, plan, options)
-            )
-        valid_scores = _scores(model, valid_rows, valid_deal, plan)
-
-    lambdas = model.recipe.lambda_w, model.recipe.lambda_h
-    problem = Problem(
-        objective, refresh, learner, valid, *lambdas, _sampling(objective, deal, options)
-    )
-    learnt = parameters.begin(
-        jax.tree.map(np.array, objective.params), losses
-    )  # rounds use up the state's arrays
-    own = jax.tree.map(
-        lambda leaf: np.array(leaf, float if isinstance(leaf, int) else None), options.rules.state
-    )
-    state = State(
-        np.int32(model.n_estimators), train, valid_scores, learnt, own, np.zeros(loss.n_outputs)
-    )
-    problem, state = shards.share((problem, state))
-    mean = float(summed / np.asarray(objective.total_weight))
-    return Setup(
-        plan, problem, state, data, deal, valid_rows, valid_deal, model, mean, start.curved
-    )
-
-
-def _plan(loss: Loss, options: Options) -> Plan:
-    full = options.hessian == "full" and loss.n_outputs > 1
-    return Plan(
-        kernels=Summed(kernel_choice.choose(options.backend)),
-        method=dataclasses.replace(options.rules, state=None),
-        line_search=bool(options.line_search),
-        full_hessian=full,
-        vector_leaves=full or loss.n_outputs == 1 or options.multi_strategy == "multi_output_tree",
-        sequential=options.multi_strategy == "sequential" and loss.n_outputs > 1,
-    )
-
-
-def _deal(loss: Loss, rows: Rows, shards: Shards, padded: int) -> Deal:
-    if shards.mesh is None:
-        return Deal.whole(len(rows), padded if binding.may_pad(loss) else None)
-    return Deal.of(shards, len(rows), rows.group if loss.over == "group" else None)
-
-
-def _learner(data: Dataset, linear: Linear | None, deal: Deal, options: Options) -> Learner:
-    if linear is not None:
-        matrix = data.schema.encode(data.rows.table)
-        return LinearLearner(
-            linearising.design(linear, matrix, data.rows.weight, deal, options), None
-        )
-    return TreeLearner(data.bins.dealt(deal), tree_limits(options, data, deal.total), None)
-
-
-def _features(
-    rows: Rows, deal: Deal, data: Dataset, model: Model, plan: Plan, options: Options
-) -> Any:
-    """Validation rows as the learner reads them."""
-    matrix = data.schema.encode(rows.table)
-    if model.linear is not None:
-        return linearising.design(model.linear, matrix, None, deal, options)
-    return deal.put(data.edges.bins(matrix, len(rows), plan.kernels), 1)
-
-
-def _scores(model: Model, rows: Rows, deal: Deal, plan: Plan) -> Scores:
-    now = margin_scores(rows.margin, len(rows), model.n_outputs).astype(model.dtype)
-    now = now + model.constant.astype(model.dtype)
+    linear, learner, grower = _base_learner(data, train, options)
+    model = _first_model(loss, data, train, options, constant, linear, lambda_w, lambda_h)
+    scores, losses = _scores(model, rows), start.losses
+    train_loss = float(start.totals.loss) / _total_weight(train)
     if model.n_estimators:
-        now = (now + model.learner_sums(model.schema.encode(rows.table))).astype(model.dtype)
-    return Scores(
-        deal.put(now.T, 1, None),
-        None if plan.method.momentum is None else deal.put(now.T.copy(), 1, None),
+        mean, losses = run.once(mean_loss, train.objective, train.put_scores(scores))
+        if not np.isfinite(train_loss := float(devices.get_shared(mean))):
+            raise ValueError(
+                f"The loss is not finite at init_model's scores, in {train.describe_bad_row(losses)}"
+                ". Was it trained with another loss?"
+            )
+    has_momentum = options.rules.momentum is not None
+    first_states = [
+        checking.first_state(options.rules, np.zeros((loss.n_outputs, shard.length), dtype))
+        for shard in train.partition.shards
+    ]
+    state = State(
+        index=train.put_shared(np.int32(model.n_estimators)),
+        scores=train.put_scores(scores),
+        previous_scores=train.put_scores(scores) if has_momentum else None,
+        losses=losses,
+        method=devices.put(first_states),
     )
 
+    valid, validation, valid_scores, valid_loss = None, None, None, np.nan
+    if valid_rows is not None:
+        with about_eval_set():
+            valid = BoundLoss.of(train.binder, valid_rows, run)
+            validation = Validation(valid.objective, _valid_features(valid, data, linear))
+            valid_scores, valid_loss = _first_valid_scores(valid, model, has_momentum)
 
-def _sampling(objective: Objective, deal: Deal, options: Options) -> Sampling:
-    n = int(objective.n_groups) if isinstance(objective, GroupObjective) else deal.total
-    first = deal.shards.join(
-        list(np.cumsum([deal.first, *deal.sizes[:-1]], dtype=np.int32)[:, None])
+    numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state)))
+    config = configure(
+        options.rules, options.line_search, options.hessian, options.multi_strategy, loss.n_outputs
     )
-    return Sampling(
-        first,
-        np.int32(n),
-        np.int32(sample_size(options.subsample, n)),
-        np.uint32(options.random_state),
+    params = train.binder.params
+    step_sizes = train.put_shared(parameters.first_step_sizes(params))
+    rounds = Rounds(
+        problem=Problem(config, train.objective, learner, *numbers),
+        grower=grower,
+        sampler=_sampler(train, options),
+        samples=options.subsample < 1,
+        refresh=refresh,
+        validation=validation,
+        carried=Carried(state, valid_scores, train.objective.params, step_sizes),
+        run=run,
     )
+    rounds.plan_memory(runs_user_rules=not is_named(options.rules))
+    history = History(model, data.edges, functools.partial(whole_params, loss), params)
+    train.forget()
+    curved = bool(start.totals.H_size.any() or h.any())
+    return Setup(rounds, history, data, train, valid, model, train_loss, valid_loss, curved)
 
 
-def _check_agreement(peers: Peers, loss: Loss, dtype: np.dtype, options: Options) -> None:
-    """Processes that took different steps would wait on each other for ever."""
-    if peers.count > 1:
-        own: dict[str, Any] = {
-            "dtype": dtype.name,
-            "n_outputs": loss.n_outputs,
-            "use of eval_set": options.eval_set is not None,
-        }
-        own["init_model"] = options.init_model and repr(options.init_model)
-        for name, value in (options.settings() | own).items():
-            peers.agree(name, value)
+def is_named(method: Method) -> bool:
+    return methods.NAMED.get(method.name) is method
+
+
+def configure(
+    method: Method, line_search: bool, hessian: str, multi_strategy: str, n_outputs: int
+) -> Config:
+    several = n_outputs > 1
+    full, sequential = several and hessian == "full", several and multi_strategy == "sequential"
+    return Config(
+        method=CHECKED[method.name] if is_named(method) else checking.checked(method),
+        line_search=bool(line_search),
+        hessian="full" if full else "diagonal" if method.exact_h else "estimate",
+        uses_h=method is not methods.gradient and method is not methods.natural,
+        vector_leaves=full or not several or multi_strategy == "multi_output_tree",
+        sequential=sequential,
+    )
 
 
 @contextlib.contextmanager
-def _about_eval_set() -> Iterator[None]:
+def about_eval_set() -> Iterator[None]:
     try:
         yield
-    except PeerError:
-        raise
     except (TypeError, ValueError) as error:
-        raise (TypeError if isinstance(error, TypeError) else ValueError)(
-            f"In eval_set: {error}"
-        ) from error
+        error.args = (f"In eval_set: {error}",)
+        raise
 
 
-def _valid_rows(eval_set: Any, train: Rows, peers: Peers) -> Rows | None:
-    if eval_set is None:
-        return None
-    if not isinstance(eval_set, Dataset) and not (
-        isinstance(eval_set, tuple | list) and len(eval_set) == 2
-    ):
-        raise TypeError("eval_set must be one pair (X, y), or a jb.Dataset.")
-    with _about_eval_set():
-        rows = eval_set.rows if isinstance(eval_set, Dataset) else Rows.of(*eval_set)
-        if train.margin is not None and rows.margin is None:
-            raise ValueError(
-                "training has a base_margin, so it needs one too: jb.Dataset(X, y, base_margin=...)."
+def _base_learner(
+    data: Dataset, train: BoundLoss, options: Options
+) -> tuple[Linear | None, Learner, Grower]:
+    run, partition, schema, weight = train.run, train.partition, data.schema, train.objective.weight
+    if options.base_learner == "linear":
+        matrix, n_outputs = schema.encode(data.rows.table), train.binder.loss.n_outputs
+        linear = linear_setup.first_linear(
+            matrix, weight, schema, partition, run, options, n_outputs
+        )
+        # A given λ is in the features' own units. The default is one typical row's worth for each.
+        design = linear_setup.design(
+            linear, matrix, partition, run, weight if options.reg_lambda is None else None
+        )
+        return linear, LinearLearner(design), NoTrees()
+    growers = [
+        tree_grower(options, schema, data.bins_of(shard), partition.n_rows, run.kernels)
+        for shard in partition.shards
+    ]
+    monotone = monotone_directions(options, schema)
+    learner = TreeLearner() if monotone is None else MonotoneLearner(train.put_shared(monotone))
+    return None, learner, run.devices.put(growers)
+
+
+def _first_model(
+    loss: Loss,
+    data: Dataset,
+    train: BoundLoss,
+    options: Options,
+    constant: np.ndarray,
+    linear: Linear | None,
+    lambda_w: np.ndarray,
+    lambda_h: np.ndarray,
+) -> Model:
+    previous, method = options.init_model, options.rules
+    borrows_name = method.name in methods.NAMED and not is_named(method)
+    recipe = Recipe(
+        first_round=0 if previous is None else previous.n_estimators,
+        method=f"modified {method.name}" if borrows_name else method.name,
+        line_search=bool(options.line_search),
+        multi_strategy=options.multi_strategy,
+        hessian=options.hessian,
+        reg_lambda=None if options.reg_lambda is None else float(options.reg_lambda),
+        lambda_w=lambda_w,
+        lambda_h=lambda_h,
+        given_init=options.init is not None,
+        monotone=any((options.monotone_constraints or {}).values()),
+        subsample=float(options.subsample),
+        random_state=int(options.random_state),
+    )
+    earlier = {} if previous is None else previous.history
+    return Model(
+        constant=constant,
+        forest=Forest.empty() if previous is None else previous.on_host().forest,
+        linear=linear,
+        recipe=recipe,
+        schema=data.schema,
+        link=loss.link,
+        dtype=train.binder.dtype,
+        needs_margin=data.rows.margin is not None,
+        history={key: values[: recipe.first_round] for key, values in earlier.items()},
+        loss_params=whole_params(loss, train.binder.params),
+    )
+
+
+def _scores(model: Model, rows: Rows) -> np.ndarray:
+    """The model's scores [rows, outputs], with the margin."""
+    scores = np.broadcast_to(model.constant.astype(model.dtype), (len(rows), model.n_outputs))
+    if rows.margin is not None:
+        scores = scores + margin_scores(rows.margin, len(rows), model.n_outputs).astype(model.dtype)
+    if model.n_estimators:
+        scores = scores + model.learner_sums(model.schema.encode(rows.table))
+    return scores
+
+
+def _total_weight(bound: BoundLoss) -> float:
+    """What divides the summed loss to give its mean: that of the rows, or of the groups."""
+    rows, by_group = bound.rows, bound.binder.loss.over == "group"
+    if rows.weight is None:
+        return bound.partition.n_groups if by_group else bound.partition.n_rows
+    weight = rows.weight / np.bincount(rows.group)[rows.group] if by_group else rows.weight
+    return bound.run.devices.concatenate(weight.sum(keepdims=True)).sum()
+
+
+def _valid_features(valid: BoundLoss, data: Dataset, linear: Linear | None) -> jax.Array | Design:
+    """Validation rows as the learner reads them."""
+    matrix = data.schema.encode(valid.rows.table)
+    if linear is not None:
+        return linear_setup.design(linear, matrix, valid.partition, valid.run)
+    by_column = shareable_empty(matrix.shape[::-1], data.edges.dtype)
+    digitize(matrix, data.edges.by_feature, by_column)
+    return valid.run.devices.put([shard.take(by_column, 1) for shard in valid.partition.shards])
+
+
+def _first_valid_scores(
+    valid: BoundLoss, model: Model, has_momentum: bool
+) -> tuple[ValidScores, float]:
+    scores = _scores(model, valid.rows)
+    now = valid.put_scores(scores)
+    mean, losses = valid.run.once(mean_loss, valid.objective, now)
+    if not np.isfinite(loss := float(valid.run.devices.get_shared(mean))):
+        raise ValueError(
+            f"the loss is NaN or infinite in {valid.describe_bad_row(losses)}, before any round. "
+            "Check that y is in the loss's domain there, or drop the row."
+        )
+    return ValidScores(now, valid.put_scores(scores) if has_momentum else None, losses), loss
+
+
+def _sampler(train: BoundLoss, options: Options) -> Sampler:
+    partition, samplers = train.partition, []
+    population = partition.n_groups or partition.n_rows
+    size, first_row = sample_size(options.subsample, population), partition.first_row
+    numbers = np.int32(population), np.int32(size), np.uint32(options.random_state)
+    for shard in partition.shards:
+        if (groups := group_layout(train.rows, shard, partition)) is None:
+            samplers.append(Sampler(row_ranks(first_row, shard.size, shard.length), None, *numbers))
+        else:
+            rank = np.where(
+                groups.group_of_unit < 0, -1, partition.first_group + groups.group_of_unit
             )
-        return agreed_rows(rows, peers)
-
-
-def _check_continues(previous: Model, loss: Loss, rows: Rows, options: Options) -> None:
-    if (previous.linear is not None) != (options.base_learner == "linear"):
-        raise ValueError("base_learner must be the one that init_model was trained with.")
-    if (previous.n_outputs, previous.link) != (loss.n_outputs, loss.link):
-        raise ValueError(
-            f"init_model has {previous.n_outputs} outputs and link {previous.link!r}, but the loss has "
-            f"{loss.n_outputs} and {loss.link!r}. Continue with a loss that matches."
-        )
-    if previous.needs_margin and rows.margin is None:
-        raise ValueError(
-            "init_model was fitted with a base_margin, so pass one here too (0 is allowed)."
-        )
+            samplers.append(Sampler(rank.astype(np.int32), groups.unit_of_row, *numbers))
+        first_row += shard.size
+    return train.run.devices.put(samplers)

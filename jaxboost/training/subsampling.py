@@ -1,32 +1,35 @@
-"""Each round's sample of the rows."""
+"""Each round's sample of the rows, or for a group loss of the groups."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax.numpy as jnp
-from jax import Array, lax
+import numpy as np
+from jax import Array
 
-from jaxboost.objectives.coupled import GroupObjective
-from jaxboost.objectives.objective import Objective
-from jaxboost.sampling import draw
+from jaxboost.core.sampling import Sample, fold_in, permute
 
 
-class Sampling(NamedTuple):
-    first: Any  # int32[1]: the place of this shard's first row among the rows of all
-    population: Any  # rows, or for a group loss groups
-    size: Any
-    seed: Any
+class Sampler(NamedTuple):
+    rank: Array  # int32[rows or units]: each one's number among those of all devices, or −1
+    unit_of_row: Array | None  # for a group loss
+    population: Array
+    size: Array
+    seed: Array
 
-    def choose(self, objective: Objective, seed: Array) -> tuple[Array, Array]:
-        """Which rows, and which of the loss's units, a round uses."""
-        if isinstance(objective, GroupObjective):
-            units = draw(objective.unit_rank, self.population, self.size, seed) < self.size
-            return units[objective.unit] & (objective.weight > 0), units
 
-        def some() -> Array:
-            index = self.first + jnp.arange(len(objective.weight), dtype=jnp.int32)
-            return (draw(index, self.population, self.size, seed) < self.size) & (
-                objective.weight > 0
-            )
+def sample_size(share: float, population: int) -> int:
+    return min(population, max(1, round(float(share) * population)))
 
-        rows = lax.cond(self.size < self.population, some, lambda: objective.weight > 0)
-        return rows, rows if objective.separable else jnp.ones(1, bool)
+
+def row_ranks(first: int, size: int, length: int) -> np.ndarray:
+    rank = np.arange(first, first + length, dtype=np.int32)
+    rank[size:] = -1
+    return rank
+
+
+def draw_sample(sampler: Sampler, weight: Array, unit_weight: Array | None, index: Array) -> Sample:
+    """The sample of round `index`, drawn without replacement."""
+    seed = fold_in(fold_in(sampler.seed, index), 0)
+    chosen = permute(sampler.rank, sampler.population, sampler.size, seed) < sampler.size
+    if sampler.unit_of_row is not None and unit_weight is not None:
+        chosen, unit_weight = chosen[sampler.unit_of_row], unit_weight * chosen
+    return Sample(chosen & (weight > 0), weight * chosen, unit_weight)

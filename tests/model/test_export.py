@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pandas as pd
+import polars as pl
 import pytest
 import xgboost
 
@@ -77,7 +78,7 @@ def test_thousands_of_levels(fit_like, served):
 
 
 def test_vector_leaves_that_agree_in_one_output_stay_apart(vector_leaves, served):
-    """ONNX Runtime merges neighbouring tests on one category when it takes their leaves to be equal."""
+    """ONNX Runtime merges adjacent tests on a category if it takes their leaves to be equal."""
     model, X = vector_leaves.model, vector_leaves.X
     two_splits = dataclasses.replace(
         model.forest.first(1),
@@ -106,6 +107,58 @@ def test_xgboost_reads_frames_by_their_labels(classes):
     np.testing.assert_allclose(scores, classes.raw(), **FLOAT32)
 
 
+def relabelled(case, towns, codes):
+    """The same model and rows under other labels."""
+    schema = case.model.schema
+    towns = [*towns, *schema.levels[2][len(towns) :]]
+    levels = ((), (), tuple(towns), tuple(map(str, codes)), ())
+    X = case.X.assign(
+        town=case.X["town"].astype(object).map(dict(zip(schema.levels[2], towns, strict=True))),
+        code=case.X["code"].astype(str).map(dict(zip(schema.levels[3], codes, strict=True))),
+    )
+    model = dataclasses.replace(case.model, schema=dataclasses.replace(schema, levels=levels))
+    return model, X.astype({"town": "category", "code": "category"})
+
+
+def assert_xgboost_agrees(booster, model, X, expected):
+    for rows in (X, model.encode(X)):
+        np.testing.assert_allclose(booster.inplace_predict(rows), expected, **FLOAT32)
+
+
+@pytest.mark.filterwarnings("ignore:The columns .* have labels outside ASCII")
+def test_xgboost_reads_labels_outside_ascii(regression):
+    towns = ["Zürich", "Genève", "Zug", "Gent", "Århus", "東京", "São Paulo"]
+    model, X = relabelled(regression, towns, "abcdef")
+    booster, expected = model.to_xgboost(), regression.raw()
+    assert_xgboost_agrees(booster, model, X, expected)
+    in_polars = pl.from_pandas(X).cast({"town": pl.Enum(list(X["town"].cat.categories[::-1]))})
+    in_polars = in_polars.cast({"code": pl.Enum(list("fedcba"))})
+    np.testing.assert_allclose(booster.inplace_predict(in_polars), expected, **FLOAT32)
+
+
+def test_an_xgboost_that_can_misread_such_labels_is_named(regression, monkeypatch):
+    monkeypatch.setattr(xgboost, "__version__", "3.2.0")
+    with pytest.warns(UserWarning, match=r"\['town'\] have labels outside ASCII"):
+        relabelled(regression, ["Zürich"], range(6))[0].to_xgboost()
+
+
+@pytest.mark.parametrize(
+    ("codes", "megabytes"),
+    [([9_000_001, 3, 4096, 200_000, 0, 1], 0.2), ([131_071, 131_072, 131_074, 10**6, 0, 1], 2)],
+)
+def test_large_labels_make_a_small_xgboost_model(regression, codes, megabytes):
+    model, X = relabelled(regression, [], codes)
+    saved = model.to_xgboost().save_raw("ubj")
+    assert len(saved) < megabytes * 1e6
+    assert_xgboost_agrees(xgboost.Booster(model_file=saved), model, X, regression.raw())
+
+
+def test_xgboost_recodes_frames_for_a_model_that_was_fitted_on_an_array(regression):
+    schema = dataclasses.replace(regression.model.schema, names=None)
+    model = dataclasses.replace(regression.model, schema=schema)
+    assert_xgboost_agrees(model.to_xgboost(), model, regression.X, regression.raw())
+
+
 def test_xgboost_keeps_rounds_and_covers(classes):
     booster, matrix = classes.model.to_xgboost(), classes.model.encode(classes.X)
     assert booster.num_boosted_rounds() == classes.model.n_estimators
@@ -125,6 +178,24 @@ def test_names_that_xgboost_bans_are_left_out(regression):
     np.testing.assert_allclose(
         in_xgboost(model, regression.model.encode(regression.X)), regression.raw(), **FLOAT32
     )
+
+
+def test_onnx_node_ids_count_up_from_zero_in_each_tree(vector_leaves):
+    attributes = {a.name: a for a in vector_leaves.model.to_onnx().graph.node[1].attribute}
+    trees, nodes = attributes["nodes_treeids"].ints, attributes["nodes_nodeids"].ints
+    assert b"BRANCH_EQ" in attributes["nodes_modes"].strings
+    assert list(trees) == sorted(trees)
+    assert list(nodes) == [node for size in np.bincount(trees) for node in range(size)]
+
+
+@pytest.mark.parametrize("period", [12, 24])
+def test_sines_and_cosines_export_in_float32(fit_like, served, period):
+    """Equal angles give values that differ in their last bits, which float32 cannot tell apart."""
+    rng = np.random.default_rng(0)
+    angle = 2 * np.pi * rng.integers(10 * period, size=600) / period
+    case = fit_like(rng.normal(size=600), size=np.sin(angle), steps=np.cos(angle))
+    scores = served(case.model, case.model.encode(case.X))
+    np.testing.assert_allclose(scores, case.raw(), **FLOAT32)
 
 
 def test_infinities_in_onnx(fit_like, table):

@@ -1,4 +1,4 @@
-// Adds some rows' statistics to the bins of some features.
+// Adds some rows' values to the bins of some features.
 #pragma once
 
 #include <cstring>
@@ -8,28 +8,33 @@
 namespace jaxboost {
 
 constexpr int64_t kSpanFeatures = 32;  // their bins stay in a core's own cache
-constexpr int64_t kGroup = 4;
+constexpr int64_t kGroup = 4;          // and this many features' bins in the nearest one
 
-// Some rows of one node, and at most kSpanFeatures features.
-struct Patch {
-  const int32_t* rows;
-  int64_t n_rows, first_feature, end_feature;
-  Lanes* histogram;
+// At most kSpanFeatures features, in rising order, and where each one's bins are summed.
+struct Span {
+  const int32_t* feature;
+  int64_t size;
+  Lanes* cells[kSpanFeatures];
+
+  bool contiguous() const { return feature[size - 1] - feature[0] == size - 1; }
 };
 
-// Calls `body` with `size`, from 1 to kMost, as a constant.
-template <int kMost, class Body>
+// Calls `body` with `size`, from 1 to kMax, as a constant.
+template <int kMax, class Body>
 void WithSize(int64_t size, const Body& body) {
-  if constexpr (kMost > 1) {
-    if (size < kMost) return WithSize<kMost - 1>(size, body);
+  if constexpr (kMax > 1) {
+    if (size < kMax) return WithSize<kMax - 1>(size, body);
   }
-  body(std::integral_constant<int, kMost>());
+  body(std::integral_constant<int, kMax>());
 }
 
-// A packed row as 64 bits that can be added up: g in the top 25, then curvature in 25, then a count in 14.
-inline uint64_t Widened(int32_t word) { return (uint64_t(word >> 16) << 39) + (uint64_t(word & 0xffff) << 14) + 1; }
+// A quantized row as 64 bits that can be added up: g in the top 25, then the curvature in 25, then
+// a count in 14.
+inline uint64_t Widened(int32_t word) {
+  return (uint64_t(word >> 16) << 39) + (uint64_t(word & 0xffff) << 14) + 1;
+}
 
-// Some packed rows, and as many more that are to be fetched meanwhile, if any.
+// Some quantized rows, and as many more that are to be fetched meanwhile, if any.
 struct Block {
   const uint8_t* bins;
   const int32_t *rows, *ahead, *words;
@@ -61,112 +66,132 @@ struct Accumulator {
   const Bin* bins;
   const int32_t* offset;
   const Value *g, *curvature;
-  const int32_t* words;  // null unless the rows are packed; see kernels/packed.py
+  const int32_t* words;  // null unless the rows are quantized; see kernels/quantize.py
   double g_step, curvature_step;
   int64_t n, features, g_channels, curvature_channels, width;
 
-  void Add(const Patch patch) const {
-    std::fill(patch.histogram + offset[patch.first_feature] * width, patch.histogram + offset[patch.end_feature] * width,
-              Lanes{});
-    if (g_channels + curvature_channels > 2) return ManyChannels(patch);
-    if constexpr (sizeof(Bin) == 1) {
-      if (words && patch.n_rows >= kFewestPacked) return PackedRows(patch);
+  // Overwrites the span's cells with the sums over these rows.
+  void Sum(const int32_t* rows, int64_t n_rows, const Span& span) const {
+    for (int64_t j = 0; j < span.size; ++j) {
+      std::memset(static_cast<void*>(span.cells[j]), 0, Cells(span.feature[j]) * width * sizeof(Lanes));
     }
-    OneOutput(patch);
+    if (g_channels + curvature_channels > 2) return AddManyChannels(rows, n_rows, span);
+    if constexpr (sizeof(Bin) == 1) {
+      if (words && n_rows >= kMinQuantized) return AddQuantized(rows, n_rows, span);
+    }
+    AddOneOutput(rows, n_rows, span);
   }
 
  private:
   static constexpr int64_t kRowsAhead = 16;
-  static constexpr int64_t kFewestPacked = 1024;  // fewer do not pay for unpacking the bins
-  static constexpr int64_t kMostPacked = 8192;    // more could overflow 64 bits
+  static constexpr int64_t kMinQuantized = 1024;  // fewer rows do not pay for unpacking the bins
+  static constexpr int64_t kMaxQuantized = 8192;  // more could overflow 64 bits
+
+  int64_t Cells(int32_t feature) const { return offset[feature + 1] - offset[feature]; }
 
   // Without forced inlining GCC drops the call, as one that has no effect.
-  __attribute__((always_inline)) void Prefetch(const Patch& patch, int64_t i) const {
-    const int64_t row = patch.rows[std::min(i, patch.n_rows - 1)];
-    __builtin_prefetch(bins + row * features + patch.first_feature, 0, 2);
-    __builtin_prefetch(bins + row * features + patch.end_feature - 1, 0, 2);
+  __attribute__((always_inline)) void Prefetch(int64_t row, const Span& span) const {
+    __builtin_prefetch(bins + row * features + span.feature[0], 0, 2);
+    __builtin_prefetch(bins + row * features + span.feature[span.size - 1], 0, 2);
     if (words) return __builtin_prefetch(words + row, 0, 2);
     __builtin_prefetch(g + row, 0, 2);
     __builtin_prefetch(curvature + row, 0, 2);
   }
 
-  // Each field goes into the mantissa of 2⁵², which is then taken off. g's sign bit is flipped to that end.
+  // Each field goes into the mantissa of 2⁵², which is then taken off. To that end g's sign bit is
+  // flipped.
   Lanes Unpacked(uint64_t word) const {
     typedef uint64_t Bits __attribute__((vector_size(sizeof(Lanes))));
     constexpr uint64_t k25 = (1 << 25) - 1;
     const Bits fields = (Bits{} + word) >> Bits{0, 39, 14, 0} & Bits{(1 << 14) - 1, k25, k25, 0};
     const Lanes::Vector zero{0x1p52, 0x1p52 + 0x1p24, 0x1p52, 0x1p52};
-    return {(Lanes::Vector(fields ^ Bits(zero)) - zero) * Lanes::Vector{1, g_step, curvature_step, 0}};
+    const Lanes::Vector steps{1, g_step, curvature_step, 0};
+    return {(Lanes::Vector(fields ^ Bits(zero)) - zero) * steps};
   }
 
   // Adds the rows' words to a table of words, and then that table to the histogram.
-  void PackedRows(const Patch patch) const {
+  void AddQuantized(const int32_t* all_rows, int64_t n_rows, const Span& span) const {
     constexpr int64_t kBlock = 256, kPass = 16;  // a pass's bins fit in the nearest cache
     const Accumulator self = *this;
-    const int64_t span = patch.end_feature - patch.first_feature, passes = CeilDiv(span, kPass);
-    const bool scattered = span < features || patch.rows[patch.n_rows - 1] - patch.rows[0] > 1.2 * patch.n_rows;
+    const int64_t size = span.size, passes = CeilDiv(size, kPass);
+    const bool scattered = size < features || all_rows[n_rows - 1] - all_rows[0] > 1.2 * n_rows;
     uint64_t table[kSpanFeatures][256], widened[kBlock];
-    int32_t exact[kMostPacked];
-    for (int64_t part = 0, parts = CeilDiv(patch.n_rows, kMostPacked); part < parts; ++part) {
-      const int64_t end = patch.n_rows * (part + 1) / parts;
+    int32_t exact[kMaxQuantized], in_turn[kBlock];
+    uint8_t copies[kBlock][kSpanFeatures];
+    for (int32_t i = 0; i < kBlock; ++i) in_turn[i] = i;
+    for (int64_t part = 0, parts = CeilDiv(n_rows, kMaxQuantized); part < parts; ++part) {
+      const int64_t end = n_rows * (part + 1) / parts;
       int64_t n_exact = 0;
-      std::memset(table, 0, span * sizeof(table[0]));
-      for (int64_t first = patch.n_rows * part / parts; first < end; first += kBlock) {
-        const int64_t size = std::min(kBlock, end - first);
-        const int32_t *rows = patch.rows + first, *ahead = patch.rows + std::min(first + size, patch.n_rows - size);
-        for (int64_t i = 0; i < size; ++i) {
+      for (int64_t j = 0; j < size; ++j) {
+        std::memset(table[j], 0, std::min<int64_t>(256, Cells(span.feature[j])) * sizeof(uint64_t));
+      }
+      for (int64_t first = n_rows * part / parts; first < end; first += kBlock) {
+        const int64_t count = std::min(kBlock, end - first);
+        const int32_t *rows = all_rows + first, *ahead = all_rows + std::min(first + count, n_rows - count);
+        for (int64_t i = 0; i < count; ++i) {
           const int32_t word = self.words[rows[i]];
           widened[i] = Widened(word);
           if (__builtin_expect(!word, 0)) widened[i] = 0, exact[n_exact++] = rows[i];
         }
+        Block block{bins + span.feature[0], rows, scattered ? ahead : nullptr, words, widened, count, features, size};
+        if (!span.contiguous()) {
+          for (int64_t i = 0; i < count; ++i) {
+            self.Prefetch(ahead[i], span);
+            const Bin* bin = self.bins + rows[i] * self.features;
+            for (int64_t j = 0; j < size; ++j) copies[i][j] = bin[span.feature[j]];
+          }
+          block = {copies[0], in_turn, nullptr, words, widened, count, kSpanFeatures, size};
+        }
         for (int64_t pass = 0; pass < passes; ++pass) {
-          const int64_t from = span * pass / passes;
-          const Block block{bins + patch.first_feature + from, rows, scattered && !pass ? ahead : nullptr,
-                            words, widened, size, features, span};
-          WithSize<kPass>(span * (pass + 1) / passes - from, [&](auto k) { AddWords<k>(block, table + from); });
+          const int64_t from = size * pass / passes, to = size * (pass + 1) / passes;
+          WithSize<kPass>(to - from, [&](auto k) { AddWords<k>(block, table + from); });
+          block.bins += to - from, block.ahead = nullptr;
         }
       }
-      for (int64_t f = 0; f < span; ++f) {
-        const int32_t* cell = offset + patch.first_feature + f;
-        for (int64_t bin = 0, size = std::min(256, cell[1] - cell[0]), at = cell[0]; bin < size; ++bin) {
-          patch.histogram[at + bin] += self.Unpacked(table[f][bin]);
+      for (int64_t j = 0; j < size; ++j) {
+        Lanes* cells = span.cells[j];
+        for (int64_t bin = 0, bins = std::min<int64_t>(256, Cells(span.feature[j])); bin < bins; ++bin) {
+          cells[bin] += self.Unpacked(table[j][bin]);
         }
       }
-      OneOutput({exact, n_exact, patch.first_feature, patch.end_feature, patch.histogram});
+      AddOneOutput(exact, n_exact, span);
     }
   }
 
-  // Copies a block of rows side by side, then adds it to a few features at a time, whose bins fit in
-  // the nearest cache. Meanwhile the next block's rows are fetched.
-  void OneOutput(const Patch patch) const {
+  // Copies a block of rows side by side, then adds it to a few features at a time, whose bins fit
+  // in the nearest cache. Meanwhile the next block's rows are fetched.
+  void AddOneOutput(const int32_t* rows, int64_t n_rows, const Span& span) const {
     constexpr int64_t kBlock = 2048;
-    Lanes::Vector statistics[kBlock];
-    Bin copies[kSpanFeatures / kGroup][kBlock + 8][kGroup];  // the 8 keeps the groups in different cache sets
+    Lanes::Vector values[kBlock];
+    Bin copies[kSpanFeatures / kGroup][kBlock + 8][kGroup];  // the 8 parts the groups' cache sets
     const Accumulator self = *this;
-    const int64_t span = patch.end_feature - patch.first_feature, groups = span / kGroup;
-    for (int64_t first = 0; first < patch.n_rows; first += kBlock) {
-      const int64_t rows = std::min(kBlock, patch.n_rows - first);
-      const bool scattered = patch.rows[first + rows - 1] - patch.rows[first] > 2 * rows;
-      for (int64_t i = 0; i < rows; ++i) {
-        if (scattered && first == 0) self.Prefetch(patch, i + kRowsAhead);
-        const int64_t row = patch.rows[first + i];
-        const Bin* bin = self.bins + row * self.features + patch.first_feature;
-        statistics[i] = self.words && self.words[row] ? self.Unpacked(Widened(self.words[row])).v
-                                                      : Lanes::Vector{1, self.g[row], self.curvature[row], 0};
-        for (int64_t k = 0; k < groups; ++k) std::memcpy(copies[k][i], bin + k * kGroup, sizeof(copies[k][i]));
-        for (int64_t f = groups * kGroup; f < span; ++f) copies[groups][i][f % kGroup] = bin[f];
+    const int64_t size = span.size, passes = CeilDiv(size, kGroup);
+    const int64_t whole_groups = span.contiguous() ? size / kGroup : 0;
+    const auto prefetch = [&](int64_t i) { self.Prefetch(rows[std::min(i, n_rows - 1)], span); };
+    for (int64_t first = 0; first < n_rows; first += kBlock) {
+      const int64_t count = std::min(kBlock, n_rows - first);
+      const bool scattered = n * features > (1 << 19) && rows[first + count - 1] - rows[first] > 2 * count;
+      for (int64_t i = 0; i < count; ++i) {
+        if (scattered && first == 0) prefetch(i + kRowsAhead);
+        const int64_t row = rows[first + i];
+        const Bin* bin = self.bins + row * self.features;
+        values[i] = self.words && self.words[row] ? self.Unpacked(Widened(self.words[row])).v
+                                                  : Lanes::Vector{1, self.g[row], self.curvature[row], 0};
+        const Bin* run = bin + span.feature[0];
+        for (int64_t k = 0; k < whole_groups; ++k) std::memcpy(copies[k][i], run + k * kGroup, sizeof(copies[k][i]));
+        for (int64_t j = whole_groups * kGroup; j < size; ++j) copies[j / kGroup][i][j % kGroup] = bin[span.feature[j]];
       }
-      for (int64_t k = 0, passes = CeilDiv(span, kGroup); k < passes; ++k) {
-        WithSize<kGroup>(span - k * kGroup, [&](auto size) {
-          constexpr int kSize = decltype(size)::value;
+      for (int64_t k = 0; k < passes; ++k) {
+        WithSize<kGroup>(size - k * kGroup, [&](auto group_size) {
+          constexpr int kSize = decltype(group_size)::value;
           Lanes* cells[kSize];
-          for (int j = 0; j < kSize; ++j) cells[j] = patch.histogram + offset[patch.first_feature + k * kGroup + j];
-          for (int64_t from = 0; from < rows; from += kGroup * passes) {
-            if (scattered && first + kBlock < patch.n_rows) {
-              for (int j = 0; j < kGroup; ++j) self.Prefetch(patch, first + kBlock + from + k * kGroup + j);
-            }
-            for (int64_t i = from; i < std::min(rows, from + kGroup * passes); ++i) {
-              const Lanes row{statistics[i]};
+          for (int j = 0; j < kSize; ++j) cells[j] = span.cells[k * kGroup + j];
+          const bool fetches = scattered && first + kBlock < n_rows;
+          const int64_t stretch = fetches ? kGroup * passes : count;
+          for (int64_t from = 0; from < count; from += stretch) {
+            for (int j = 0; fetches && j < kGroup; ++j) prefetch(first + kBlock + from + k * kGroup + j);
+            for (int64_t i = from, end = std::min(count, from + stretch); i < end; ++i) {
+              const Lanes row{values[i]};
               uint32_t bin[kSize];
               for (int j = 0; j < kSize; ++j) bin[j] = copies[k][i][j];
               for (int j = 0; j < kSize; ++j) cells[j][bin[j]] += row;
@@ -177,18 +202,18 @@ struct Accumulator {
     }
   }
 
-  void ManyChannels(const Patch patch) const {
+  void AddManyChannels(const int32_t* rows, int64_t n_rows, const Span& span) const {
     std::vector<double> channels(width * kLanes);
     channels[0] = 1;
-    const auto* statistics = reinterpret_cast<const Lanes*>(channels.data());
-    for (int64_t i = 0; i < patch.n_rows; ++i) {
-      Prefetch(patch, i + kRowsAhead);
-      const int64_t row = patch.rows[i];
+    const auto* values = reinterpret_cast<const Lanes*>(channels.data());
+    for (int64_t i = 0; i < n_rows; ++i) {
+      Prefetch(rows[std::min(i + kRowsAhead, n_rows - 1)], span);
+      const int64_t row = rows[i];
       for (int64_t c = 0; c < g_channels; ++c) channels[1 + c] = g[c * n + row];
       for (int64_t c = 0; c < curvature_channels; ++c) channels[1 + g_channels + c] = curvature[c * n + row];
-      for (int64_t f = patch.first_feature; f < patch.end_feature; ++f) {
-        Lanes* cell = patch.histogram + (offset[f] + bins[row * features + f]) * width;
-        for (int64_t v = 0; v < width; ++v) cell[v] += statistics[v];
+      for (int64_t j = 0; j < span.size; ++j) {
+        Lanes* cell = span.cells[j] + bins[row * features + span.feature[j]] * width;
+        for (int64_t v = 0; v < width; ++v) cell[v] += values[v];
       }
     }
   }

@@ -9,29 +9,33 @@ namespace {
 
 constexpr int64_t kSumRows = 16'384;
 
-template <bool kSquared, class Value>
-double BlockTotal(const Value* values, int64_t n) {
+template <class Term>
+double BlockTotal(int64_t n, const Term& term) {
   constexpr int kChains = 16;
   double chain[kChains] = {}, total = 0;
-  const auto term = [](double value) { return kSquared ? value * value : value; };
   int64_t r = 0;
   for (; r + kChains <= n; r += kChains) {
-    for (int j = 0; j < kChains; ++j) chain[j] += term(values[r + j]);
+    for (int j = 0; j < kChains; ++j) chain[j] += term(r + j);
   }
-  for (int j = 0; r + j < n; ++j) chain[j] += term(values[r + j]);
+  for (int j = 0; r + j < n; ++j) chain[j] += term(r + j);
   for (const double part : chain) total += part;
   return total;
 }
 
-ffi::Error Total(ffi::ThreadPool pool, Any values, bool squared, ffi::Result<Doubles> out) {
+// `weights` has no channel, one for all, or one for each.
+ffi::Error Total(ffi::ThreadPool pool, Any values, Any weights, ffi::Result<Doubles> out) {
   const int64_t channels = Dim(values, 0), n = Dim(values, 1), blocks = CeilDiv(n, kSumRows);
   std::vector<double> parts(channels * blocks);
   WithFloats(values, [&](auto* data) {
-    ParallelFor(pool, ThreadsFor(pool, channels * n / 4), parts.size(), [&](int64_t i) {
-      const int64_t first = i % blocks * kSumRows;
-      const auto* block = data + i / blocks * n + first;
-      const int64_t rows = std::min(kSumRows, n - first);
-      parts[i] = squared ? BlockTotal<true>(block, rows) : BlockTotal<false>(block, rows);
+    ParallelFor(pool, ThreadsFor(pool, channels * n / 8), parts.size(), [&](int64_t i) {
+      const int64_t channel = i / blocks, first = i % blocks * kSumRows, rows = std::min(kSumRows, n - first);
+      const auto* value = data + channel * n + first;
+      if (!Dim(weights, 0)) {
+        parts[i] = BlockTotal(rows, [=](int64_t r) { return double(value[r]); });
+        return;
+      }
+      const auto* weight = static_cast<decltype(data)>(weights.untyped_data()) + channel % Dim(weights, 0) * n + first;
+      parts[i] = BlockTotal(rows, [=](int64_t r) { return double(value[r]) * weight[r]; });
     });
   });
   std::fill_n(out->typed_data(), channels, 0.0);
@@ -40,26 +44,27 @@ ffi::Error Total(ffi::ThreadPool pool, Any values, bool squared, ffi::Result<Dou
 }
 
 // Neighbouring rows go to different copies of the table, so that a large leaf is not one long chain
-// of additions. A row outside every leaf goes to a last, unread entry.
+// of additions. A row outside the sample goes to a last, unread entry.
 constexpr int kCopies = 4;
 
 template <class Value>
-void AddByLeaf(const int32_t* leaf, const Value* const* channel, int64_t first, int64_t end, uint32_t leaves,
-               Lanes* table) {
+void AddByLeaf(const int32_t* leaf, const uint8_t* sampled, const Value* const* channel, int64_t first, int64_t end,
+               uint32_t leaves, Lanes* table) {
   const Value *a = channel[0], *b = channel[1], *c = channel[2], *d = channel[3];
-  const auto cell = [&](int64_t r) { return std::min<uint32_t>(leaf[r], leaves) * kCopies + r % kCopies; };
+  const auto entry = [&](int64_t r) { return std::min<uint32_t>(leaf[r] | (sampled[r] - 1), leaves) * kCopies; };
   const auto row = [&](int64_t r) { return Lanes{{double(a[r]), double(b[r]), double(c[r]), double(d[r])}}; };
   int64_t r = first;
   for (; r + 8 <= end; r += 8) {
     uint32_t cells[8];
-    for (int j = 0; j < 8; ++j) cells[j] = std::min<uint32_t>(leaf[r + j], leaves) * kCopies + j % kCopies;
+    for (int j = 0; j < 8; ++j) cells[j] = entry(r + j) + j % kCopies;
 #pragma GCC unroll 8
     for (int j = 0; j < 8; ++j) table[cells[j]] += row(r + j);
   }
-  for (; r < end; ++r) table[cell(r)] += row(r);
+  for (; r < end; ++r) table[entry(r) + r % kCopies] += row(r);
 }
 
-ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, ffi::RemainingArgs arrays, ffi::Result<Doubles> out) {
+ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, Flags sampled, ffi::RemainingArgs arrays,
+                    ffi::Result<Doubles> out) {
   const int64_t n = Dim(leaf, 0), channels = Dim(*out, 0), leaves = Dim(*out, 1);
   const int64_t block_rows = std::max(kSumRows, 64 * leaves), blocks = CeilDiv(n, block_rows);
   const int64_t groups = CeilDiv(channels, kLanes);
@@ -77,8 +82,8 @@ ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, ffi::RemainingArgs arrays, 
       std::vector<double> storage;
       Lanes* table = AlignedLanes(storage, (leaves + 1) * kCopies);
       const int64_t first = i % blocks * block_rows;
-      AddByLeaf(leaf.typed_data(), &channel[i / blocks * kLanes], first, std::min(n, first + block_rows), leaves,
-                table);
+      AddByLeaf(leaf.typed_data(), reinterpret_cast<const uint8_t*>(sampled.typed_data()),
+                &channel[i / blocks * kLanes], first, std::min(n, first + block_rows), leaves, table);
       auto* part = reinterpret_cast<Lanes*>(parts.data()) + i * leaves;
       for (int64_t cell = 0; cell < leaves * kCopies; ++cell) part[cell / kCopies] += table[cell];
     });
@@ -95,7 +100,8 @@ ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, ffi::RemainingArgs arrays, 
 
 }  // namespace
 
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_total, Total, Threaded().Arg<Any>().Attr<bool>("squared").Ret<Doubles>());
-XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_leaf_sums, LeafSums, Threaded().Arg<Ints>().RemainingArgs().Ret<Doubles>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_total, Total, Threaded().Arg<Any>().Arg<Any>().Ret<Doubles>());
+XLA_FFI_DEFINE_HANDLER_SYMBOL(jaxboost_leaf_sums, LeafSums,
+                              Threaded().Arg<Ints>().Arg<Flags>().RemainingArgs().Ret<Doubles>());
 
 }  // namespace jaxboost

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxboost.data.dataset import Dataset
+from jaxboost.training.dataset import Dataset
 from jaxboost.errors import TrainingError
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model

@@ -9,7 +9,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxboost.data.dataset import Dataset
+from jaxboost.training.dataset import Dataset
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.objectives.binding import targets

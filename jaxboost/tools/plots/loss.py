@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxboost.checks import check_integer
-from jaxboost.data.dataset import Dataset
+from jaxboost.training.dataset import Dataset
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.objectives.objective import Objective
 from jaxboost.tools.plots.canvas import legend, panels

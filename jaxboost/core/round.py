@@ -1,0 +1,199 @@
+"""One round of boosting: g and h, the tree, its leaves −G/(H+λ), the step ρ, and the update."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.core.criterion import Criterion
+from jaxboost.core.grow import GrownTree
+from jaxboost.core.learner import Grower, Learner
+from jaxboost.core.method import Method, Proposal, Round, increments, search_step
+from jaxboost.core.objective import Objective, PyTree
+from jaxboost.core.sampling import Sample, round_key
+
+
+def boost(
+    problem: Problem, grower: Grower, state: State, sample: Sample, rate: Array, run: Callable
+) -> tuple[State, GrownTree, RoundLog]:
+    """F ← F + rate · ρ · trees, in three stages.
+
+    `run(stage, *arguments)` calls a stage. `fit` compiles each one apart, so that an edited loss
+    does not compile growth again, and `replay` just calls them.
+    """
+    gradients, criteria = run(differentiate, problem, state, sample, rate)
+    if problem.config.sequential:
+        trees, values = run(grow_in_turn, problem, grower, state, sample, rate)
+    else:
+        trees, values = run(grow_trees, grower, criteria, sample.rows, state.index), None
+    state, log = run(update, problem, state, sample, rate, gradients, trees, values)
+    return state, trees, log
+
+
+def differentiate(
+    problem: Problem, state: State, sample: Sample, rate: Array
+) -> tuple[tuple[Array, Array | None], Criterion]:
+    """Stage 1: each row's g and h, and from them what each of the round's trees is grown to fit."""
+    round = begin_round(problem, state, sample, rate)
+    criteria = for_each_tree(problem.config, round, lambda _, own: problem.config.method.split(own))
+    return (round.g, round.h if problem.config.uses_h else None), criteria
+
+
+def grow_trees(grower: Grower, criteria: Criterion, sampled: Array, index: Array) -> GrownTree:
+    """Stage 2: the trees, and each row's leaf in each. It never sees the loss."""
+    return lax.map(
+        lambda tree: grower.grow(tree[1], sampled, index, tree[0]),
+        (jnp.arange(len(criteria.g), dtype=jnp.int32), criteria),
+    )
+
+
+def update(
+    problem: Problem,
+    state: State,
+    sample: Sample,
+    rate: Array,
+    gradients: tuple[Array, Array | None],
+    trees: GrownTree,
+    values: Array | None,
+) -> tuple[State, RoundLog]:
+    """Stage 3: the leaves' values, such as −G/(H+λ), then the step ρ, then the new scores."""
+    config, learner = problem.config, problem.learner
+    round = begin_round(problem, state, sample, rate, gradients)
+    basis = learner.basis(round, trees)
+    if values is None:
+        values = for_each_tree(
+            config, round, lambda k, own: learner.fit(config.method, own, basis.of_tree(k))
+        )
+    values = values.reshape(len(round.g), -1)
+
+    rho = search_step(round, basis.spread(values)) if config.line_search else jnp.ones(())
+    proposal = Proposal(round, basis, values, rho)
+    step = config.method.step(proposal)
+
+    scores = round.scores + basis.spread(increments(step.values, rate, step.rho), round.g.dtype)
+    previous = None if state.previous_scores is None else state.scores
+    loss = problem.objective.mean(step.losses)
+    log = RoundLog(
+        step.values, basis.weight, step.rho, momentum(config, state), loss, step.diagnostics
+    )
+    return State(state.index + 1, scores, previous, step.losses, step.state), log
+
+
+def begin_round(
+    problem: Problem,
+    state: State,
+    sample: Sample,
+    rate: Array,
+    gradients: tuple[Array, Array | None] | None = None,
+) -> Round:
+    """What a method's rules see. It takes g and h by autodiff, unless stage 1 already has."""
+    config, objective = problem.config, problem.objective.on(sample)
+    scores, losses = state.scores, state.losses
+    if state.previous_scores is not None:
+        scores = look_ahead(scores, state.previous_scores, momentum(config, state))
+        losses = objective.losses(scores)
+    key = round_key(problem.seed, state.index)
+    g, h = gradients or objective.derivatives(scores, config.hessian, key)
+    return Round(
+        g=g,
+        h=jnp.zeros_like(g) if h is None else h,
+        w=jnp.broadcast_to(objective.weight, g.shape),
+        lambda_w=problem.lambda_w,
+        lambda_h=problem.lambda_h,
+        learning_rate=rate,
+        index=state.index,
+        state=state.method,
+        key=key,
+        scores=scores,
+        sampled=sample.rows,
+        outputs=jnp.arange(len(g), dtype=jnp.int32),
+        objective=objective,
+        losses=losses,
+    )
+
+
+def for_each_tree(config: Config, round: Round, rule: Callable[[Array, Round], PyTree]) -> PyTree:
+    """Stacks rule(k, tree k's view of the round) over the round's trees."""
+    round = config.method.prepare(round) if config.method.prepare else round
+    if config.vector_leaves:
+        return jax.tree.map(lambda x: x[None], rule(round.outputs[0], round))
+    return lax.map(lambda k: rule(k, round.for_output(k)), round.outputs)
+
+
+def grow_in_turn(
+    problem: Problem, grower: Grower, state: State, sample: Sample, rate: Array
+) -> tuple[GrownTree, Array]:
+    """Stage 2 where each output's tree sees those before it, so that it needs the loss after all."""
+    method, learner = problem.config.method, problem.learner
+    round = begin_round(problem, state, sample, rate)
+
+    def fit_output(scores: Array, k: Array) -> tuple[Array, tuple[GrownTree, Array]]:
+        if method.prepare:
+            own = method.prepare(round.at(scores)).for_output(k)
+        else:
+            own = round.for_output(k).at(scores)
+        tree = grower.grow(method.split(own), sample.rows, state.index, k)
+        basis = learner.basis(own, jax.tree.map(lambda x: x[None], tree))
+        values = learner.fit(method, own, basis)
+        return scores + own.pad_outputs(basis.spread(rate * values)), (tree, values)
+
+    return lax.scan(fit_output, round.scores, round.outputs)[1]
+
+
+def momentum(config: Config, state: State) -> Array:
+    rule = config.method.momentum
+    return jnp.asarray(rule(state.method) if rule else 0, float)
+
+
+def look_ahead(scores: Array, previous_scores: Array, momentum: Array) -> Array:
+    return scores + momentum.astype(scores.dtype) * (scores - previous_scores)
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Config:
+    """The choices that change the compiled code."""
+
+    method: Method  # without its state
+    line_search: bool
+    hessian: str  # see `Objective.derivatives`
+    uses_h: bool  # if not, h is never computed
+    vector_leaves: bool  # one tree for all the outputs, and not one for each
+    sequential: bool
+
+
+class Problem(NamedTuple):
+    """What stays the same from round to round."""
+
+    config: Config
+    objective: Objective
+    learner: Learner
+    lambda_w: Array  # [outputs]
+    lambda_h: Array
+    seed: Array
+
+
+class State(NamedTuple):
+    """What one round hands to the next."""
+
+    index: Array  # of the round, from 0
+    scores: Array  # F, as [outputs, rows]
+    previous_scores: Array | None  # F a round earlier, if the method has momentum
+    losses: Array  # [units], at F
+    method: PyTree  # the method's own state
+
+
+class RoundLog(NamedTuple):
+    """What the model keeps of a round, besides its trees' splits."""
+
+    values: Array  # [outputs, leaves], before shrinkage and ρ
+    weight: Array | None  # [trees, leaves]: W
+    rho: Array
+    momentum: Array
+    train_loss: Array
+    diagnostics: Mapping[str, Array]

@@ -1,0 +1,1 @@
+"""Rows spread over devices and processes. This is imported only when a `mesh=` is given."""

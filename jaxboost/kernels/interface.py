@@ -1,0 +1,175 @@
+"""The one way to call a kernel. It checks shapes and types, which the C++ and CUDA code trusts."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+import jax.numpy as jnp
+from jax import Array, ShapeDtypeStruct, dtypes, lax
+
+from jaxboost.kernels.layout import (
+    Bins,
+    CutRequest,
+    Cuts,
+    NodeRows,
+    RowValues,
+    SplitCondition,
+    Tree,
+)
+
+
+class Backend(Protocol):
+    """An implementation of the kernels. The functions of `reference` define what each one does."""
+
+    def empty(self, shapes: Sequence[ShapeDtypeStruct], after: Sequence[Array]) -> list[Array]: ...
+
+    def total(self, values: Array, weight: Array | None) -> Array: ...
+
+    def leaf_sums(
+        self, leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int
+    ) -> Array: ...
+
+    def select_rows(self, chosen: Array) -> tuple[Array, Array]: ...
+
+    def partition(
+        self, condition: SplitCondition, by_column: Array, rows: NodeRows
+    ) -> tuple[Array, Array]: ...
+
+    def histogram(self, bins: Bins, values: RowValues, rows: NodeRows) -> Array: ...
+
+    def list_cuts(
+        self,
+        bins: Bins,
+        values: RowValues,
+        rows: NodeRows,
+        request: CutRequest,
+        pool: Array,
+        tiles: int,
+        histograms: Array | None,
+    ) -> tuple[Cuts, Array]: ...
+
+    def best_cuts(self, cuts: Cuts, scores: Array, tolerance: float) -> tuple[Array, Array]: ...
+
+    def find_leaves(self, tree: Tree, by_column: Array) -> Array: ...
+
+
+@dataclasses.dataclass(frozen=True)
+class Kernels:
+    """A backend's kernels. On a mesh, every sum over rows runs over the rows of all devices."""
+
+    backend: Backend
+    axis: str | None = None  # of the mesh
+
+    def psum(self, sums: Array) -> Array:
+        """One device's sums, added to those of the others."""
+        return sums if self.axis is None else lax.psum(sums, self.axis)
+
+    def empty(
+        self, like: Sequence[ShapeDtypeStruct | Array], after: Sequence[Array]
+    ) -> list[Array]:
+        """Memory with unspecified contents, which comes into use once `after` is computed."""
+        shapes = [ShapeDtypeStruct(x.shape, x.dtype) for x in like]
+        numbers = [x for x in after if not jnp.issubdtype(x.dtype, dtypes.prng_key)]
+        return self.backend.empty(shapes, numbers) if shapes else []
+
+    def total(self, values: Array, weight: Array | None = None) -> Array:
+        """Σ weight · values in float64 over the last axis, of which `weight` has one or all."""
+        dtype = _float_type(values, *([] if weight is None else [weight]))
+        n = values.shape[-1]
+        if weight is not None:
+            if weight.shape not in ((n,), values.shape):
+                raise ValueError(f"Cannot weigh shape {values.shape} by shape {weight.shape}.")
+            weight = weight.astype(dtype).reshape(-1, n)
+        sums = self.backend.total(values.astype(dtype).reshape(-1, n), weight)
+        return self.psum(sums).reshape(values.shape[:-1])
+
+    def leaf_sums(
+        self, leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int
+    ) -> list[Array]:
+        """For each array [..., rows], its float64 sums [..., leaves] over the sampled rows."""
+        n, dtype = len(leaf), _float_type(*arrays)
+        _check("leaf", leaf, (n,), jnp.int32)
+        _check("sampled", sampled, (n,), bool)
+        for array in arrays:
+            _check("values to sum", array, (*array.shape[:-1], n))
+        flat = [array.astype(dtype).reshape(-1, n) for array in arrays]
+        sums = self.psum(self.backend.leaf_sums(leaf, sampled, flat, n_leaves))
+        parts, first = [], 0
+        for array, channels in zip(arrays, flat, strict=True):
+            parts.append(sums[first : first + len(channels)].reshape(*array.shape[:-1], n_leaves))
+            first += len(channels)
+        return parts
+
+    def select_rows(self, chosen: Array) -> tuple[Array, Array]:
+        """The indices of this device's chosen rows, padded with zeros, and how many they are."""
+        _check("chosen", chosen, (chosen.size,), bool)
+        return self.backend.select_rows(chosen)
+
+    def partition(
+        self, condition: SplitCondition, bins: Bins, rows: NodeRows
+    ) -> tuple[Array, Array]:
+        """A new `order` with each node's left rows before its right ones, and how many go left."""
+        _check_rows(rows, bins)
+        _check("condition", condition.feature, rows.start.shape, jnp.int32)
+        return self.backend.partition(condition, bins.by_column, rows)
+
+    def list_cuts(
+        self,
+        bins: Bins,
+        values: RowValues,
+        rows: NodeRows,
+        request: CutRequest,
+        pool: Array,
+        tiles: int,
+    ) -> tuple[Cuts, Array]:
+        """Builds the nodes' histograms, and lists their cuts in arrays of `tiles` tiles.
+
+        It also returns the pool [slots, cells, lanes], in which it keeps histograms as requested.
+        """
+        n, features = bins.by_row.shape
+        nodes = len(rows.start)
+        _check_rows(rows, bins)
+        _check("g", values.g, (len(values.g), n), _float_type(values.g))
+        _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
+        _check("pool", pool, (len(pool), bins.cells, values.lanes), jnp.float64)
+        _check("slot", request.slot, (nodes,), jnp.int32)
+        _check("allowed", request.allowed, (nodes, features), bool)
+        _check("smoothing", request.smoothing, (len(values.g),), jnp.float64)
+        histograms = None
+        if self.axis is not None:
+            histograms = self.psum(self.backend.histogram(bins, values, rows))
+        return self.backend.list_cuts(bins, values, rows, request, pool, tiles, histograms)
+
+    def best_cuts(self, cuts: Cuts, scores: Array, tolerance: float) -> tuple[Array, Array]:
+        """A segmented argmax: the top score [nodes, features], and its index in `scores.ravel()`.
+
+        Of the cuts within a relative `tolerance` of the top, it takes the lowest label. Where no
+        score is above −∞, it gives −∞ and index 0.
+        """
+        _check("scores", scores, cuts.label.shape, jnp.float64)
+        return self.backend.best_cuts(cuts, scores, tolerance)
+
+    def find_leaves(self, tree: Tree, by_column: Array) -> Array:
+        """Each row's leaf."""
+        _check("tree", tree.condition.feature, tree.parent.shape, jnp.int32)
+        return self.backend.find_leaves(tree, by_column)
+
+
+def _float_type(*arrays: Array) -> jnp.dtype:
+    """float32 where it holds every value exactly, and otherwise the widest float in use."""
+    if any(jnp.iscomplexobj(array) for array in arrays):
+        raise TypeError("Only real numbers can be summed over rows; got complex ones.")
+    exact = all(array.dtype == jnp.float32 or array.dtype.itemsize < 4 for array in arrays)
+    return jnp.dtype(jnp.float32) if exact else jnp.result_type(float)
+
+
+def _check_rows(rows: NodeRows, bins: Bins) -> None:
+    _check("order", rows.order, (len(bins.by_row),), jnp.int32)
+    _check("size", rows.size, rows.start.shape, jnp.int32)
+
+
+def _check(name: str, array: Array, shape: tuple[int, ...], dtype: object = None) -> None:
+    if array.shape != shape:
+        raise ValueError(f"Expected {name} of shape {shape}; got {array.shape}.")
+    if dtype is not None and array.dtype != dtype:
+        raise TypeError(f"Expected {name} of type {dtype}; got {array.dtype}.")

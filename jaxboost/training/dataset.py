@@ -1,0 +1,134 @@
+"""A table that is binned once and trained on many times."""
+
+import copy as copying
+import dataclasses
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from jax.sharding import Mesh
+from numpy.typing import ArrayLike
+
+from jaxboost.checks import check_columns, check_integer
+from jaxboost.data.binning import Edges, find_edges
+from jaxboost.data.padding import next_power, padded_length, shareable_empty
+from jaxboost.data.partition import Shard
+from jaxboost.data.rows import Rows
+from jaxboost.data.schema import Schema
+from jaxboost.kernels.host import digitize
+from jaxboost.kernels.layout import TILE, Bins
+from jaxboost.training.devices import Devices, devices_for
+
+
+class Dataset:
+    """Rows for `fit`, binned once so that many fits can share the work.
+
+    The arguments mean what they do in `fit`, and `schema=model.schema` reads the columns as that
+    model does. As an `eval_set`, a Dataset is binned again with the training set's edges, so it
+    keeps a copy of X. With `copy=False` it keeps a reference, and X must then stay unchanged.
+    """
+
+    def __init__(
+        self,
+        X: object,
+        y: object = None,
+        *,
+        sample_weight: ArrayLike | None = None,
+        base_margin: ArrayLike | None = None,
+        group: ArrayLike | None = None,
+        max_bins: int = 255,
+        categorical_features: Iterable[int | str] | None = None,
+        mesh: Mesh | None = None,
+        schema: Schema | None = None,
+        copy: bool = True,
+    ) -> None:
+        self.max_bins = check_integer("max_bins", max_bins, 2, 65_535)
+        devices = devices_for(mesh)
+        with devices.failing_together():
+            self.rows = Rows.of(X, y, sample_weight, base_margin, group, copy=copy)
+            categorical = check_columns("categorical_features", categorical_features)
+            if schema is not None:
+                _check_categorical(schema, schema.positions(categorical, "categorical_features"))
+            self._bin(schema or Schema.of(self.rows.table, categorical), devices)
+
+    def __len__(self) -> int:
+        """The number of rows of positive weight."""
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        features = len(self.schema.kinds)
+        return f"Dataset({len(self):,} rows, {features:,} features, max_bins={self.max_bins})"
+
+    def for_fit(self, schema: Schema | None, devices: Devices) -> Self:
+        """The same rows, binned again if an earlier model's schema or the processes differ."""
+        if devices.n_processes == self.n_processes and schema in (None, self.schema):
+            return self
+        if schema is None:
+            schema = dataclasses.replace(self.schema, levels=((),) * len(self.schema.levels))
+        else:
+            labels = self.schema.names or range(len(self.schema.kinds))
+            columns = [
+                x for x, kind in zip(labels, self.schema.kinds, strict=True) if kind == "category"
+            ]
+            known = [
+                x for x in columns if not schema.names or x in schema.names or isinstance(x, int)
+            ]
+            _check_categorical(schema, schema.positions(known, "categorical_features"))
+        other = copying.copy(self)
+        other._bin(schema, devices)
+        return other
+
+    def bins_of(self, shard: Shard) -> Bins:
+        if shard.size == len(self) and shard.length == len(self.bins.by_row):
+            return self.bins
+        by_row, by_column = np.asarray(self.bins.by_row), np.asarray(self.bins.by_column)
+        return dataclasses.replace(
+            self.bins, by_row=shard.take(by_row), by_column=shard.take(by_column, 1)
+        )
+
+    def _bin(self, schema: Schema, devices: Devices) -> None:
+        self.n_processes = devices.n_processes
+        if devices.n_processes == 1:
+            self.schema = schema.learn_levels(self.rows.table)
+            matrix = self.schema.encode(self.rows.table)
+            self.edges = find_edges(matrix, self.schema, self.max_bins)
+        else:
+            from jaxboost.distributed import agreement
+
+            self.rows = agreement.agreed_rows(self.rows)
+            self.schema = agreement.agreed_schema(schema, self.rows.table)
+            matrix = self.schema.encode(self.rows.table)
+            self.edges = agreement.agreed_edges(matrix, self.schema, self.max_bins)
+        self.bins = _lay_out(matrix, self.edges, self.schema.categorical, devices)
+
+
+def _lay_out(matrix: np.ndarray, edges: Edges, categorical: np.ndarray, devices: Devices) -> Bins:
+    """The bins stay in NumPy arrays, which a CPU device shares and a mesh deals out."""
+    (n, features), length = matrix.shape, padded_length(len(matrix))
+    by_column = shareable_empty((features, length), edges.dtype)
+    by_row = shareable_empty((length, features), edges.dtype)
+    digitize(matrix, edges.by_feature, by_column, by_row)
+    by_column[:, n:], by_row[n:] = by_column[:, :1], by_row[:1]
+
+    offsets = TILE * np.cumsum([0, *(edges.n_bins // TILE + 1)], dtype=np.int32)
+    has_missing = (by_column.min(axis=1) == 0)[~categorical].any()
+    most_categories = int(edges.n_bins[categorical].max(initial=0))
+    return Bins(
+        by_row=by_row,
+        by_column=by_column,
+        offsets=offsets,
+        n_bins=edges.n_bins,
+        categorical=categorical if categorical.any() else None,
+        cells=padded_length(int(offsets[-1])),
+        subset_words=next_power(most_categories // 32 + 1) if categorical.any() else 0,
+        has_missing=bool(devices.concatenate(np.array([has_missing])).any()),
+    )
+
+
+def _check_categorical(schema: Schema, declared: list[int]) -> None:
+    for j in declared:
+        if schema.kinds[j] != "category":
+            raise ValueError(
+                f"categorical_features has the column {schema.labels[j]!r}, which init_model was "
+                f"trained on as a {schema.kinds[j]}. Leave it out, or train a new model."
+            )

@@ -1,1 +1,0 @@
-"""The split finder and the growth of one tree."""
