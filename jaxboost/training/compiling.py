@@ -155,6 +155,7 @@ class Runner:
         ) -> PyTree:
             return spread(scratch, [], own, others)
 
+        call.__name__ = stage.__name__  # which profiles show
         spent = [devices.like(x) for x in recycled_shapes]
         jitted = jax.jit(call, donate_argnums=(0, 1, 2), keep_unused=True)
         lowered = jitted.lower(given[0], spent, *given[2:])
