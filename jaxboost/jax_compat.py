@@ -17,7 +17,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
 
 # XLA's older CPU emitters compile twice as fast. Only their scatters, which the pure JAX kernels
-# use, run slower. JAX 0.11 has no such option; drop this when 0.10 is no longer supported.
+# use, run slower. JAX 0.12 has no such option; drop this when 0.10 is no longer supported.
 FAST_COMPILE_OPTIONS: dict[str, str | bool] = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
@@ -36,6 +36,11 @@ REVERSE_ONLY = "custom_lin"
 
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
 _RULE_PARAMS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+def has_scalar_log() -> bool:
+    """Whether XLA takes float64 logarithms one at a time. That of JAX 0.12 vectorises them."""
+    return jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
 
 
 def is_tracer(value: object) -> bool:

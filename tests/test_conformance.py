@@ -1,17 +1,21 @@
 """Every named method against every standard loss.
 
-Each pair compiles its own round, so the pairs are separate tests that share nothing but the data's shape.
-`pytest -n auto --dist load tests/test_conformance.py` spreads them over the cores.
+Each pair must learn, and its first tree's leaves must be those that the method documents. The
+oracle for them uses only values of the loss, through finite differences.
 """
 
+import dataclasses
+import functools
 import warnings
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import jaxboost as jb
 
-ROWS, ROUNDS = 96, 12
+ROWS, ROUNDS, GROUP, RATE, LAMBDA = 96, 12, 8, 0.1, 1.0
 rng = np.random.default_rng(0)
 X = rng.integers(0, 8, (ROWS, 3)).astype(float)
 X[::11, 2] = np.nan
@@ -42,7 +46,8 @@ PIECEWISE_LINEAR = {"absolute", "quantile", "quantile-list"}
 
 def fit(name, method, **options):
     loss, y = CASES[name]
-    group = np.arange(ROWS) // 8 if loss.over == "group" else None
+    group = np.arange(ROWS) // GROUP if loss.over == "group" else None
+    options = {"learning_rate": RATE, "reg_lambda": LAMBDA} | options
     return jb.fit(
         loss, X, y, group=group, method=method, n_estimators=ROUNDS, max_depth=2, **options
     )
@@ -67,10 +72,92 @@ def test_a_method_learns_or_gives_its_documented_error(name, method):
             warnings.filterwarnings("error", "The training loss rose")
             model = fit(name, method)
         assert_learnt(model, CASES[name][0].n_outputs)
-        if method == "auto":  # here, so that the worker which compiled the round uses it again
+        start, tree = first_tree(model)
+        assert has_right_leaves(name, method, start, tree)
+        assert not has_right_leaves(name, method, start, tree * 2)
+        assert not has_right_leaves(name, method, start, tree / 2)
+        if method == "auto":  # here, so that the compiled round is used again
             assert_never_rises(model)
             for rate in (1.0, 5.0):
                 assert_never_rises(fit(name, method, learning_rate=rate, reg_lambda=0))
+
+
+def test_the_battery_fails_a_leaf_rule_that_is_wrong_by_a_factor_of_two():
+    newton = jb.methods.newton
+    wrong = dataclasses.replace(newton, leaf=lambda round, leaves: 2 * newton.leaf(round, leaves))
+    model = fit("squared", wrong)
+    assert_learnt(model, 1)
+    assert not has_right_leaves("squared", "newton", *first_tree(model))
+
+
+def first_tree(model):
+    """The scores at the start, and each row's leaf value, both as [rows, outputs]."""
+    start, after = (model.predict(X, raw=True, n_estimators=n).reshape(ROWS, -1) for n in (0, 1))
+    return start, (after - start) / RATE
+
+
+@functools.cache
+def compiled_loss(name):
+    loss, targets = CASES[name]
+
+    def total(F, start):
+        y = jax.tree.map(lambda column: jnp.array(column * 1), targets)
+        if loss.n_outputs == 1:
+            F, start = F[:, 0], start[:, 0]
+        args = loss.refresh(y, start, jnp.ones(ROWS)) if loss.refresh else loss.args or {}
+        fn = functools.partial(loss.fn, **args)
+        if loss.over == "group":
+            columns = y, F, np.ones(ROWS, bool)
+            return jax.vmap(fn)(*(column.reshape(-1, GROUP) for column in columns)).sum()
+        return fn(y, F) if loss.over == "batch" else jax.vmap(fn)(y, F).sum()
+
+    return jax.jit(total)
+
+
+def summed_loss(name, start, step):
+    with jax.enable_x64(True):
+        return float(compiled_loss(name)(start + step, start))
+
+
+def has_right_leaves(name, method, start, tree):
+    loss, y = CASES[name]
+    if method == "treeboost" and loss.over != "row":
+        # Coupled leaves move one at a time, so the first to move is at its own minimum.
+        leaves = (tree * (tree == value) for value in np.unique(tree))
+        return any(best_multiple(name, start, leaf, [0.98, 1, 1.02]) == 1 for leaf in leaves)
+    if method in ("auto", "treeboost"):
+        multiples = 2 ** np.linspace(-2, 2, 17)
+        trees = (tree * output for output in np.eye(loss.n_outputs))
+        return all(0.75 < best_multiple(name, start, one, multiples) < 1.5 for one in trees)
+    g, h = finite_differences(name, tuple(start[0]))
+    if loss.curvature is not None:
+        h = np.asarray(jax.vmap(loss.curvature)(y, start))
+    if method == "natural":
+        g = g / h
+    curvature = h if method in ("newton", "hybrid") else np.ones_like(h)
+    expected = np.empty_like(tree)
+    for k, values in enumerate(tree.T):
+        leaf = np.unique(values, return_inverse=True)[1]
+        G, C = np.bincount(leaf, g[:, k]), np.bincount(leaf, curvature[:, k])
+        expected[:, k] = (-G / (C + LAMBDA))[leaf]
+    return np.linalg.norm(tree - expected) < 0.02 * np.linalg.norm(expected)
+
+
+@functools.cache
+def finite_differences(name, f0, step=1e-4):
+    start = np.tile(f0, (ROWS, 1))
+    moves = step * np.eye(start.size).reshape(-1, *start.shape)
+    up, down = (
+        np.reshape([summed_loss(name, start, sign * move) for move in moves], start.shape)
+        for sign in (1, -1)
+    )
+    return (up - down) / (2 * step), (up + down - 2 * summed_loss(name, start, 0)) / step**2
+
+
+def best_multiple(name, start, tree, multiples):
+    """The multiple of one output's tree at which the loss plus ½λv² is least."""
+    penalty = LAMBDA / 2 * np.sum(np.unique(tree) ** 2)
+    return min(multiples, key=lambda m: summed_loss(name, start, m * tree) + m**2 * penalty)
 
 
 def assert_learnt(model, n_outputs):

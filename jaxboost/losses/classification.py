@@ -19,7 +19,7 @@ def logistic() -> Loss:
     """
 
     def loss(y: Array, f: Array) -> Array:
-        # Counting from the nearer label keeps the small losses of well-fitted rows from cancelling to 0.
+        # Written from the nearer label, the small loss of a well-fitted row does not cancel to 0.
         against = jnp.where(y > 0.5, -f, f)
         return jax.nn.softplus(against) - jnp.minimum(y, 1 - y) * against
 
@@ -29,7 +29,8 @@ def logistic() -> Loss:
 def exponential() -> Loss:
     """AdaBoost's exp(−(2y − 1)·f / 2), for y of 0 or 1. `predict` gives the probability of 1.
 
-    The half makes f the log-odds, as in `logistic`; it is twice the F of Friedman, Hastie and Tibshirani (2000).
+    The half makes f the log-odds, as in `logistic`; it is twice the F of Friedman, Hastie and
+    Tibshirani (2000).
 
     Example:
         >>> import jaxboost as jb

@@ -1,4 +1,4 @@
-"""Standard losses that are the negative log-likelihood of a count, an amount or a normal variable."""
+"""Negative log-likelihoods of a count, an amount or a normal variable."""
 
 import math
 
@@ -58,7 +58,8 @@ def tweedie(power: float = 1.5) -> Loss:
 def normal() -> Loss:
     """log σ + ½((y − μ)/σ)² + ½ log 2π, with f = (μ, log σ). `predict` gives the columns μ and σ.
 
-    Its curvature is the Fisher matrix diag(1/σ², 2), so `method="natural"` is NGBoost (Duan et al., 2020).
+    Its curvature is the Fisher matrix diag(1/σ², 2), so `method="natural"` is NGBoost
+    (Duan et al., 2020).
 
     Example:
         >>> import jax.numpy as jnp, jaxboost as jb

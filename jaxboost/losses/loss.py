@@ -19,14 +19,16 @@ class Loss:
             name or None per output. The loss itself sees raw scores.
         over: "row"; "batch", where `fn(y, f)` takes all rows and returns their summed loss; or
             "group", where `fn(y, f, mask)` takes one padded group and returns its loss.
-        params: a pytree of numbers that is learnt between rounds and passed as the last positional
-            argument.
-        args: keyword arguments for `fn`. They are traced, so a sweep over them compiles once.
-        refresh: `refresh(y, F, w)` returns new `args` before each round. Logged losses keep the first
-            ones: those given, or without any, those that `refresh` returns at f0.
-        curvature: `curvature(y, f)` replaces h. It returns a scalar, `(K,)` or `(K, K)` for one row,
-            and gets `params` and `args` too if it has parameters for them.
-        check: `check(y)` raises a ValueError if the targets, as NumPy arrays, lie outside the domain.
+        params: a pytree, such as a dict or an Equinox module, that is passed as the last positional
+            argument. Its numbers are learnt between rounds.
+        args: keyword arguments for `fn`: numbers, arrays or random keys. They are traced, so a
+            sweep over them compiles once.
+        refresh: `refresh(y, F, w)` returns new `args` before each round. Logged losses keep the
+            first ones: those given, or without any, those that `refresh` returns at f0.
+        curvature: `curvature(y, f)` replaces h. It returns a scalar, `(K,)` or `(K, K)` for one
+            row, and gets `params` and `args` too if it has parameters for them.
+        check: `check(y)` raises a ValueError if the targets, as NumPy arrays, lie outside the
+            loss's domain.
 
     Example:
         >>> import jax.numpy as jnp, jaxboost as jb
@@ -49,7 +51,8 @@ class Loss:
     def __post_init__(self) -> None:
         if not callable(self.fn):
             raise TypeError(
-                f"loss must be a function loss(y, f) or a jb.Loss, such as jb.losses.squared(); got {self.fn!r}."
+                "loss must be a function loss(y, f) or a jb.Loss, such as jb.losses.squared(); "
+                f"got {self.fn!r}."
             )
         for name in ("refresh", "curvature", "check"):
             if getattr(self, name) is not None and not callable(getattr(self, name)):

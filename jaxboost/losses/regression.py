@@ -1,7 +1,6 @@
 """Standard losses for the centre or the quantiles of a real target."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -69,7 +68,7 @@ def _huber(y: Array, f: Array, delta: Array) -> Array:
 
 
 def _delta(sizes: Array, w: Array, level: np.ndarray) -> Array:
-    """The least size with `level` of the weight at or under it, passing over 0, where the loss would vanish."""
+    """The weighted quantile of the sizes. It is never 0, at which the loss would vanish."""
     order = jnp.argsort(sizes)
     sizes, below = sizes[order], jnp.cumsum(w[order], dtype=float)
     enough = (below >= level * below[-1]) & (sizes > 0) & (w[order] > 0)
@@ -77,11 +76,11 @@ def _delta(sizes: Array, w: Array, level: np.ndarray) -> Array:
 
 
 def quantile(level: float | Sequence[float] = 0.5) -> Loss:
-    """The pinball loss max(α·r, (α − 1)·r), with r = y − f. `predict` gives the quantile at level α.
+    """The pinball loss max(α·r, (α − 1)·r), with r = y − f. `predict` gives the α-quantile.
 
     Args:
-        level: α, or a rising list. A list has one score per level and sums their losses. `predict` sorts
-            each row's scores, so the quantiles never cross; sorting cannot raise the loss.
+        level: α, or a rising list. A list has one score per level and sums their losses. `predict`
+            sorts each row's scores, so the quantiles never cross; sorting cannot raise the loss.
 
     Example:
         >>> import jaxboost as jb
@@ -107,13 +106,12 @@ def _pinball(y: Array, f: Array, level: Array) -> Array:
     return jnp.maximum(level * (y - f), (level - 1) * (y - f))
 
 
-def _levels(level: Any) -> list[float]:
-    levels = [
-        domains.between("quantile level", one, 0, 1)
-        for one in (level if np.ndim(level) else [level])
-    ]
+def _levels(level: float | Sequence[float]) -> list[float]:
+    given = np.atleast_1d(np.array(level, object))
+    levels = [domains.between("quantile level", one, 0, 1) for one in given]
     if not levels or levels != sorted(set(levels)):
         raise ValueError(
-            f"The quantile levels must be in increasing order, as in [0.1, 0.5, 0.9]; got {level!r}."
+            "The quantile levels must be in increasing order, as in [0.1, 0.5, 0.9]; "
+            f"got {level!r}."
         )
     return levels

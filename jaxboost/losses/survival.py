@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -20,7 +19,7 @@ _COLUMNS = {
 def cox() -> Loss:
     """Cox's negative log partial likelihood, with Breslow's ties, in O(n log n).
 
-    It is the sum over events i of log Σ exp(fⱼ) − fᵢ, where j runs over the rows with timeⱼ ≥ timeᵢ.
+    It is the sum over events i of log Σ exp(fⱼ) − fᵢ, with j over the rows where timeⱼ ≥ timeᵢ.
     `y` is a dict of "time", "event" (1 if observed, 0 if censored) and, optionally, "weight".
     `predict` gives the relative hazard, so higher means an earlier event.
 
@@ -41,7 +40,7 @@ def _partial_likelihood(y: Mapping[str, Array], f: Array) -> Array:
 
 
 def _cumulative_logsumexp(x: Array) -> Array:
-    """In blocks of √n, because the derivatives of `lax.cumlogsumexp` unroll and are slow to compile."""
+    """In blocks of √n, because the derivatives of `lax.cumlogsumexp` are slow to compile."""
 
     def down_columns(x: Array) -> Array:
         _, rest = lax.scan(lambda total, row: (jnp.logaddexp(total, row),) * 2, x[0], x[1:])
@@ -53,7 +52,7 @@ def _cumulative_logsumexp(x: Array) -> Array:
     return jnp.concatenate([within[0], later.ravel()])[: len(x)]
 
 
-def _check(y: Any) -> None:
+def _check(y: object) -> None:
     if not isinstance(y, Mapping) or not {"time", "event"} <= y.keys():
         given = f"the keys {list(y)}" if isinstance(y, Mapping) else "an array"
         raise ValueError(

@@ -1,23 +1,27 @@
 """Logarithms of float64 that a CPU can vectorise.
 
-XLA calls the C library for them, one number at a time. Here x = 2ᵏ(1 + r), with 1 + r between √½
-and √2, and log(1 + r) = 2 atanh(s) with s = r / (2 + r), whose series converges fast. The error
-is about one unit in the last place.
+Older versions of XLA call the C library for them, one number at a time. Here x = 2ᵏ(1 + r), with
+1 + r between √½ and √2, and log(1 + r) = 2 atanh(s) with s = r / (2 + r), whose series converges
+fast. The error is about one unit in the last place.
 """
 
+import functools
 import math
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
+
+from jaxboost.jax_compat import has_scalar_log
 
 _MANTISSA_BITS = 52
 _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 # log 2 in two parts. The first has 32 bits, so that its product with k is exact.
 _LOG_2_HIGH = 0xB17217F7 / 2**32
 _LOG_2_LOW = 1.9082149292705877e-10
-_SERIES = [2 / n for n in range(21, 1, -2)]
+_SERIES: list[ArrayLike] = [2 / n for n in range(21, 1, -2)]
 
 
 def log(x: Array) -> Array:
@@ -29,7 +33,7 @@ def log1p(x: Array) -> Array:
 
 
 def _is_slow(x: Array) -> bool:
-    return jnp.result_type(x) == np.float64 and jax.default_backend() == "cpu"
+    return jnp.result_type(x) == np.float64 and has_scalar_log()
 
 
 @jax.custom_jvp
@@ -62,10 +66,15 @@ def _reduce(x: Array) -> tuple[Array, Array]:
 
 
 def _log_of_reduced(k: Array, r: Array, correction: Array | float) -> Array:
-    s = r / (2 + r)
-    tail = jnp.zeros_like(s)
-    for coefficient in _SERIES:
-        tail = (tail + coefficient) * (s * s)
+    s = r * (1 / (2 + r))  # XLA would end its fused loop at a quotient that is used twice
+    square = s * s
+    fourth = square * square
+    # Horner's rule on alternate terms, since a CPU can run the two halves side by side.
+    high, low = (
+        functools.reduce(lambda total, coefficient: total * fourth + coefficient, half)
+        for half in (_SERIES[0::2], _SERIES[1::2])
+    )
+    tail = (high * square + low) * square
     # 2s = r − r²/2 + s·r²/2. The small terms are added first, and r, which is exact, last.
     half_square = r * r / 2
     small = s * (half_square + tail) + (k * _LOG_2_LOW + correction)

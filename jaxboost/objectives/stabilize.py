@@ -30,7 +30,7 @@ def stable_logarithms(equation: Equation, operands: tuple[Term, ...]) -> list[Ar
         return None
     if jax_compat.is_logaddexp(equation):
         return [stable.logaddexp(*(operand.value for operand in operands))]
-    if name not in ("log", "log1p"):
+    if name not in ("log", "log1p") or not math.isnan(constant(operands[0])):
         return None
     (x,) = operands
     safe = None
@@ -84,8 +84,9 @@ def _log_of(term: Term) -> Deferred | None:
         for addend, other in (term.operands, term.operands[::-1]):
             if (log := _log_of_sum(addend.value, other)) is not None:
                 return log
-    if term.operation == "div" and (numerator := _log_of_positive(term.operands[0])):
-        if (denominator := _log_of(term.operands[1])) is not None:
+    if term.operation == "div":
+        numerator, denominator = _log_of_positive(term.operands[0]), _log_of(term.operands[1])
+        if numerator is not None and denominator is not None:
             return lambda: numerator() - denominator()
     return None
 
@@ -114,7 +115,7 @@ def _scaled_exponential(term: Term) -> tuple[Deferred, Deferred] | None:
     if (power := _log_of_positive(term)) is not None:
         return lambda: jnp.ones_like(term.value), power
     if term.operation == "div" and (power := _log_of_positive(term.operands[0])):
-        return lambda: 1 / term.operands[1].value, power
+        return lambda: jnp.reciprocal(term.operands[1].value), power
     if term.operation == "mul":
         first, second = term.operands
         if _can_overflow(second) and (power := _log_of_positive(second)):
@@ -127,14 +128,14 @@ def _scaled_exponential(term: Term) -> tuple[Deferred, Deferred] | None:
 def _log_of_positive(term: Term, depth: int = _MAX_DEPTH) -> Deferred | None:
     """A safe logarithm of the term, if the term is positive by construction."""
     name, operands = term.operation, term.operands
-    if constant(term) > 0:
-        return lambda: jnp.asarray(math.log(constant(term)))
     if not term.has_dtype(jnp.floating):
         return None
+    if constant(term) > 0:
+        return lambda: jnp.full_like(term.value, math.log(constant(term)))
     if name in _LOG_OF_FUNCTION:
         return lambda: _LOG_OF_FUNCTION[name](operands[0].value)
-    if name in CASTS:
-        return _log_of_positive(operands[0], depth)
+    if name in CASTS and (log := _log_of_positive(operands[0], depth)):
+        return lambda: log().astype(term.value.dtype)
     if name == "sub" and constant(operands[0]) == 1:
         return _log_of_complement(operands[1])
     if name in _LOG_OF_PAIR and depth:

@@ -71,6 +71,6 @@ def log1p_scaled_exp(b: Array, x: Array) -> Array:
 
 def _smaller_exponential(a: Array, b: Array, x: Array) -> Pair:
     """Whether b·eˣ outweighs a; and e⁻ˣ if it does, or else eˣ."""
-    crossing = log(abs(lax.stop_gradient(a / b)))
+    crossing = log(abs(lax.stop_gradient(jnp.divide(a, b))))
     large = x > jnp.maximum(crossing, -_SAFE_POWER)
     return large, jnp.exp(jnp.where(large, -x, x))

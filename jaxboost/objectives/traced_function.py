@@ -102,7 +102,7 @@ def trace(
     Args:
         differentiated: for a scalar function, the positions of the arguments in which it must have
             derivatives.
-        stabilize: whether to rewrite the function against overflow.
+        stabilize: whether to rewrite the function against overflow, and to look for its kinks.
     """
     shapes = jax.tree.map(_shape, arguments)
     y = jax.tree.map(lambda x: _shape(x, int) if x.dtype == bool else x, shapes[0])
@@ -180,6 +180,7 @@ def _rewrite(written: _Trace) -> Code:
                     "learn."
                 )
             lookups.update(indexing.find_lookups(outputs[:1]))
+        if written.differentiated and written.stabilize:
             with _differentiating():
                 kinks.extend(find_kinks(outputs, in_rule=has_gradient))
         at_kink = functools.reduce(jnp.logical_or, kinks, jnp.zeros((), bool))

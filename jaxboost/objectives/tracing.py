@@ -6,7 +6,6 @@ There, f always has a last axis of outputs, and `params` and `args` are always p
 import dataclasses
 import functools
 import inspect
-import numbers
 from collections.abc import Callable, Mapping
 
 import jax
@@ -19,6 +18,7 @@ from jaxboost import jax_compat
 from jaxboost.jax_compat import FAST_COMPILE_OPTIONS, PyTree
 from jaxboost.losses.loss import Loss
 from jaxboost.objectives import indexing, mistakes
+from jaxboost.objectives.arguments import Args, loss_arguments, whole_params
 from jaxboost.objectives.callbacks import with_working_callbacks
 from jaxboost.objectives.terms import evaluate
 from jaxboost.objectives.traced_function import TracedFunction, input_terms, trace
@@ -33,8 +33,6 @@ __all__ = [
     "trace_refresh",
     "whole_params",
 ]
-
-Args = dict[str, Array]
 
 _MAX_OUTPUTS_TRIED = 8
 _SAMPLE_ROWS = 256
@@ -58,7 +56,7 @@ def trace_loss(
     Args:
         y: whole target columns. Only their dtypes and their shapes after the first axis are read.
         params, args: as `loss_arguments` gives them.
-        stabilize: False leaves the formula as it is written.
+        stabilize: False leaves the formula as it is written, and reports no kinks.
     """
 
     def attempt(loss: Loss) -> TracedFunction:
@@ -87,7 +85,7 @@ def trace_loss(
         mistakes.check_call(loss, args)
         if mistakes.is_about_shapes(error):
             widths = [x.shape[1] for x in jax.tree.leaves(y) if len(x.shape) > 1]
-            for n_outputs in [*widths, *range(1, _MAX_OUTPUTS_TRIED + 1)]:
+            for n_outputs in [*widths, *range(2, _MAX_OUTPUTS_TRIED + 1)]:
                 if n_outputs != loss.n_outputs and works(n_outputs=n_outputs):
                     raise mistakes.wrong_n_outputs(loss, n_outputs, error) from error
             if works(fn=_swapped(loss.fn)):
@@ -167,68 +165,6 @@ def _curvature(
             f"it must return a scalar, {f.shape} or {f.shape * 2}, but returned shape {h.shape}"
         )
     return h if h.ndim == 2 else jnp.broadcast_to(h, f.shape)
-
-
-def loss_arguments(loss: Loss, refreshed: Args, dtype: DTypeLike) -> tuple[PyTree, Args]:
-    """`params` and `args` as arrays, with floats in `dtype`.
-
-    The args are the given ones, and the `refreshed` ones for any that are not given. In `params`,
-    None stands for each leaf that is not learnt, such as a module's activation function.
-    """
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-
-    def argument(value: ArrayLike, later: ArrayLike) -> ArrayLike:
-        array = _as_array(value)
-        if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
-            return array
-        if not jnp.issubdtype(array.dtype, jnp.number) and array.dtype != bool:
-            raise TypeError(
-                "args are traced, so they must be numbers, arrays or random keys. "
-                f"Close over {value!r} instead."
-            )
-        is_float = any(jnp.issubdtype(x.dtype, jnp.floating) for x in (array, _as_array(later)))
-        return array.astype(dtype) if is_float else array
-
-    given = dict(loss.args or {})
-    args = jax.tree.map(argument, refreshed | given, given | refreshed)
-    leaves, structure = jax.tree.flatten(loss.params)
-    params = [
-        _as_array(leaf).astype(dtype) if learnt else None
-        for leaf, learnt in zip(leaves, _learnt_leaves(loss.params), strict=True)
-    ]
-    return jax.tree.unflatten(structure, params), args
-
-
-def whole_params(loss: Loss, params: PyTree) -> PyTree:
-    """`params` as the user knows them, with the leaves that are not learnt put back."""
-    leaves, structure = jax.tree.flatten(loss.params)
-    values = iter(jax.tree.leaves(params))
-    pairs = zip(leaves, _learnt_leaves(loss.params), strict=True)
-    return jax.tree.unflatten(structure, [next(values) if learnt else x for x, learnt in pairs])
-
-
-def _as_array(value: ArrayLike) -> Array | np.ndarray:
-    """A NumPy array, unless it is traced or a random key."""
-    if isinstance(value, Array) and (
-        jax_compat.is_tracer(value) or jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
-    ):
-        return value
-    return np.array(value)
-
-
-def _learnt_leaves(params: PyTree) -> list[bool]:
-    """Which leaves are learnt: all numbers, except the integers of a module, such as its sizes."""
-    learnt = []
-    for node in jax.tree.leaves(params, lambda x: not isinstance(x, Mapping | list | tuple)):
-        leaves = jax.tree.leaves(node)
-        is_module = len(leaves) > 1 and any(isinstance(x, Array | np.ndarray) for x in leaves)
-        kind = jnp.floating if is_module else jnp.number
-        learnt += [
-            isinstance(x, Array | np.ndarray | numbers.Number)
-            and jnp.issubdtype(_as_array(x).dtype, kind)
-            for x in leaves
-        ]
-    return learnt
 
 
 def check_indices(

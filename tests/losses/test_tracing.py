@@ -78,6 +78,12 @@ def test_every_spelling_of_the_logistic_loss_has_its_derivatives(loss):
     y, f = np.array([0, 1, 1, 0, 1.0]), np.array([0, 0, 0.7, 2000, -2000])
     expected = np.logaddexp(0, f) - y * f, expit(f) - y, expit(f) * expit(-f)
     assert_allclose(derivatives(loss, y, f), expected, atol=1e-14)
+    with jax.enable_x64(True):
+        loss, y, f = as_loss(loss), np.float32([1]), np.float32([-2000])
+        rest = tracing.loss_arguments(loss, {}, np.float32)
+        function = tracing.trace_loss(loss, y, np.float32, *rest)
+        value, g = jax.jit(jax.value_and_grad(function, 1))(y[0], f, *rest)
+    assert (value, g, g.dtype) == (2000, -1, np.float32)
 
 
 def test_the_log_of_a_sum_keeps_its_value_whatever_the_sign_of_the_other_term():
