@@ -43,6 +43,10 @@ def has_scalar_log() -> bool:
     return jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
 
 
+def is_x64() -> bool:
+    return jax.dtypes.canonicalize_dtype(float) == np.float64
+
+
 def is_tracer(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
@@ -60,7 +64,7 @@ def make_jaxpr(fn: Callable[..., PyTree], *arguments: PyTree) -> tuple[Jaxpr, Py
         arrays = [x for x in _all_constants(jaxpr) if isinstance(x, np.ndarray)]
         for array in arrays:
             _forget_conversion(array)
-        width = 8 if jax.config.jax_enable_x64 else 4
+        width = 8 if is_x64() else 4
         other_mode = any(x.dtype.kind in "fi" and x.dtype.itemsize != width for x in arrays)
         return jaxpr, jax.tree.structure(shapes), other_mode
 
@@ -105,7 +109,7 @@ def output_shapes(equation: Equation) -> list[jax.ShapeDtypeStruct]:
     return [_shape(variable) for variable in equation.outvars]
 
 
-def _shape(variable: Variable) -> jax.ShapeDtypeStruct:
+def _shape(variable: Variable | Literal) -> jax.ShapeDtypeStruct:
     aval: Any = variable.aval
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 

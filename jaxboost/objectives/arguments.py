@@ -1,6 +1,5 @@
 """Turns a loss's `params` and `args` into the arrays that its traced functions take."""
 
-import numbers
 from collections.abc import Mapping
 
 import jax
@@ -71,7 +70,7 @@ def _learnt_leaves(params: PyTree) -> list[bool]:
         is_module = len(leaves) > 1 and any(isinstance(x, Array | np.ndarray) for x in leaves)
         kind = jnp.floating if is_module else jnp.number
         learnt += [
-            isinstance(x, Array | np.ndarray | numbers.Number)
+            isinstance(x, Array | np.ndarray | np.number | int | float)
             and jnp.issubdtype(_as_array(x).dtype, kind)
             for x in leaves
         ]

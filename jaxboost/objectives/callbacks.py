@@ -19,7 +19,7 @@ _ONE_AT_A_TIME = (None, "sequential", "sequential_unrolled")
 
 
 def with_working_callbacks(fn: Callable[..., Sequence[Array]]) -> Callable[..., list[Array]]:
-    """The same values. Derivative rules round a callback are lost, so differentiate first."""
+    """The same values. Derivative rules around a callback are lost, so differentiate first."""
     return lambda *values: _run(jax.make_jaxpr(fn)(*values), jax.tree.leaves(values))
 
 
@@ -47,7 +47,7 @@ def _call_back(equation: Equation, values: list[Array]) -> list[Array]:
     function, vmap_method = jax_compat.callback(equation)
     inputs = [jax.ShapeDtypeStruct(jnp.shape(x), jax.typeof(x).dtype) for x in values]
     outputs = jax_compat.output_shapes(equation)
-    x64 = jax.config.jax_enable_x64
+    x64 = jax_compat.is_x64()
 
     def row_by_row(*arrays: np.ndarray) -> list[np.ndarray]:
         batch = arrays[0].shape[: arrays[0].ndim - inputs[0].ndim] if arrays else ()
@@ -84,7 +84,7 @@ def _words(x: Array) -> Array:
     return lax.bitcast_convert_type(x, jnp.uint32) if _is_wide(jax.typeof(x).dtype) else x
 
 
-def _host_words(x: Array | np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _host_words(x: object, dtype: np.dtype) -> np.ndarray:
     array = np.array(x, dtype, order="C")
     return array[..., None].view(np.uint32) if _is_wide(dtype) else array
 

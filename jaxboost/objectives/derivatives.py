@@ -54,10 +54,16 @@ def differentiable(
     errors = []
     for candidate in candidates():
         try:
-            return candidate, _trace_derivatives(candidate, shapes, argnums)
+            jaxpr = _trace_derivatives(candidate, shapes, argnums)
         except Exception as error:  # JAX has no one type of error for a missing rule
             errors.append(error)
-    raise errors[-2]  # that of `jax.grad` alone
+            continue
+        if not has_callbacks and jax_compat.CALLBACK in jax_compat.primitive_names(jaxpr):
+            # Only a custom_vjp's backward pass has the callback.
+            primitives |= {jax_compat.CALLBACK}
+            return differentiable(loss, shapes, argnums, primitives, gradient)
+        return candidate, jaxpr
+    raise errors[-2]  # from the candidate that asks only for `jax.grad`
 
 
 def _trace_derivatives(

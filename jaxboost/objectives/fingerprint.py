@@ -28,11 +28,16 @@ class Fingerprint:
     complete: bool = dataclasses.field(compare=False)  # whether it covers every derivative rule
 
 
-def fingerprint(jaxpr: Jaxpr, *context: object, constants: bool = True) -> Fingerprint:
-    """Covers the repr of `context` too. The jaxpr's own `constants` may be left out."""
+def fingerprint(
+    jaxpr: Jaxpr, *context: object, constants: bool = True, rules: bool = True
+) -> Fingerprint:
+    """Covers the repr of `context` too.
+
+    The jaxpr's own `constants`, and the custom derivative `rules` in it, may be left out.
+    """
     reader = _Reader()
     reader.text.append(repr(context))
-    reader.read_jaxpr(jaxpr, _RULE_DEPTH, constants)
+    reader.read_jaxpr(jaxpr, _RULE_DEPTH if rules else 0, constants)
     digest = hashlib.sha256(" ".join(reader.text).encode()).hexdigest()
     return Fingerprint(digest, tuple(reader.objects), frozenset(reader.primitives), reader.complete)
 

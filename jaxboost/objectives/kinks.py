@@ -31,7 +31,8 @@ def find_kinks(outputs: Sequence[Term], in_rule: bool = False) -> list[Array]:
     """A flag for each kink that the outputs depend on. It is set if the scores may lie on it."""
     differentiated = set(ancestors(outputs, lambda term: term.operation != "stop_gradient"))
     flags = []
-    for term in ancestors(outputs):
+    # The results of one equation share their kinks.
+    for term in {(id(x.equation), x.operands): x for x in ancestors(outputs)}.values():
         if term.equation is None or not term.varies:
             continue
         if term.operation in _CONTINUOUS and term not in differentiated:

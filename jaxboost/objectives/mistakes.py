@@ -109,7 +109,7 @@ def check_argument_order(loss: Loss) -> None:
                 [_call_with(loss, *map(jnp.array, order)) for order in (pair, pair[::-1])]
                 for pair in pairs
             ]
-            is_symmetric = all(np.allclose(*both, equal_nan=True) for both in results)
+            is_symmetric = all(np.allclose(a, b, equal_nan=True) for a, b in results)
         except Exception:
             is_symmetric = False
     if not is_symmetric:

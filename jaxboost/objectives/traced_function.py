@@ -111,7 +111,7 @@ def trace(
         jaxpr, result = jax_compat.make_jaxpr(fn, y, *shapes[1:])
         dtypes = [str(leaf.dtype) for leaf in jax.tree.leaves(shapes[0])]
         context = dtypes, [len(jax.tree.leaves(x)) for x in shapes], differentiated, stabilize
-        key = fingerprint(jaxpr, context, result, jax.config.jax_enable_x64, constants=False)
+        key = fingerprint(jaxpr, context, result, jax_compat.is_x64(), constants=False)
         written = _Trace(key, jaxpr, result, shapes, differentiated, stabilize)
         captured = [_on_device(constant) for constant in jaxpr.consts]
         return TracedFunction(captured, _cached(written) if key.complete else _rewrite(written))
@@ -202,7 +202,7 @@ def _rewrite(written: _Trace) -> Code:
         booleans.check_all_rewritten(derivatives)
     key = written.fingerprint
     if not key.complete:
-        covered = fingerprint(derivatives, key.digest)
+        covered = fingerprint(derivatives, key.digest, rules=False)
         key = dataclasses.replace(covered, objects=key.objects + covered.objects)
     scalar = jax.tree.structure(0)
     return Code(key, scalar, lambda *values: [loss(*values)], at_kink, frozenset(lookups), jaxpr)

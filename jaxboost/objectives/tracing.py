@@ -196,7 +196,7 @@ def check_indices(
         y = jax.tree.map(lambda column: column[None], y)  # a batch is one unit
     masks = () if mask is None else (mask,)
     losses = [_shifted_losses(function, shift, y, scores, masks, params, args) for shift in (0, 1)]
-    if not np.array_equal(*losses, equal_nan=True):
+    if not np.array_equal(losses[0], losses[1], equal_nan=True):
         length = min(lookup.length for lookup in doubtful)
         ranges = ", ".join(f"{column.min()} to {column.max()}" for column in columns)
         raise ValueError(

@@ -232,6 +232,10 @@ exp_by_callback = jax.custom_jvp(on_host)
 exp_by_callback.defjvps(lambda tangent, value, f: tangent * exp_by_callback(f))
 exp_with_one_derivative = jax.custom_jvp(on_host)
 exp_with_one_derivative.defjvps(lambda tangent, value, f: tangent * on_host(f))
+exp_with_backward_callback = jax.custom_vjp(lambda f: jnp.exp(f))
+exp_with_backward_callback.defvjp(
+    lambda f: (jnp.exp(f), f), lambda f, ct: (ct * exp_by_callback(f),)
+)
 
 
 @pytest.mark.parametrize(
@@ -241,6 +245,7 @@ exp_with_one_derivative.defjvps(lambda tangent, value, f: tangent * on_host(f))
         (exp_by_while_loop, True),
         (exp_with_vjp, True),
         (exp_by_callback, True),
+        (exp_with_backward_callback, True),
         (lambda f: lax.map(exp_by_callback, f[None])[0], True),
         (exp_with_one_derivative, False),
     ],
