@@ -19,7 +19,7 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
 
 # XLA's older CPU emitters compile twice as fast. Only their scatters, which the pure JAX kernels
-# use, run slower. JAX 0.11 has no such option; drop this when 0.10 is no longer supported.
+# use, run slower. JAX 0.12 has no such option; drop this when 0.10 is no longer supported.
 FAST_COMPILE_OPTIONS: dict[str, str | bool] = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
@@ -40,6 +40,15 @@ _JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
 _RULE_PARAMS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
+def has_scalar_log() -> bool:
+    """Whether XLA takes float64 logarithms one at a time. That of JAX 0.12 vectorises them."""
+    return jax.__version_info__ < (0, 12) and jax.default_backend() == "cpu"
+
+
+def is_x64() -> bool:
+    return jax.dtypes.canonicalize_dtype(float) == np.float64
+
+
 def is_tracer(value: object) -> bool:
     return isinstance(value, jax.core.Tracer)
 
@@ -57,7 +66,7 @@ def make_jaxpr(fn: Callable[..., PyTree], *arguments: PyTree) -> tuple[Jaxpr, Py
         arrays = [x for x in _all_constants(jaxpr) if isinstance(x, np.ndarray)]
         for array in arrays:
             _forget_conversion(array)
-        width = 8 if jax.config.jax_enable_x64 else 4
+        width = 8 if is_x64() else 4
         other_mode = any(x.dtype.kind in "fi" and x.dtype.itemsize != width for x in arrays)
         return jaxpr, jax.tree.structure(shapes), other_mode
 
@@ -102,7 +111,7 @@ def output_shapes(equation: Equation) -> list[jax.ShapeDtypeStruct]:
     return [_shape(variable) for variable in equation.outvars]
 
 
-def _shape(variable: Variable) -> jax.ShapeDtypeStruct:
+def _shape(variable: Variable | Literal) -> jax.ShapeDtypeStruct:
     aval: Any = variable.aval
     return jax.ShapeDtypeStruct(aval.shape, aval.dtype, weak_type=aval.weak_type)
 

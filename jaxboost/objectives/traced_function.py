@@ -102,7 +102,7 @@ def trace(
     Args:
         differentiated: for a scalar function, the positions of the arguments in which it must have
             derivatives.
-        stabilize: whether to rewrite the function against overflow.
+        stabilize: whether to rewrite the function against overflow, and to look for its kinks.
     """
     shapes = jax.tree.map(_shape, arguments)
     y = jax.tree.map(lambda x: _shape(x, int) if x.dtype == bool else x, shapes[0])
@@ -111,7 +111,7 @@ def trace(
         jaxpr, result = jax_compat.make_jaxpr(fn, y, *shapes[1:])
         dtypes = [str(leaf.dtype) for leaf in jax.tree.leaves(shapes[0])]
         context = dtypes, [len(jax.tree.leaves(x)) for x in shapes], differentiated, stabilize
-        key = fingerprint(jaxpr, context, result, jax.config.jax_enable_x64, constants=False)
+        key = fingerprint(jaxpr, context, result, jax_compat.is_x64(), constants=False)
         written = _Trace(key, jaxpr, result, shapes, differentiated, stabilize)
         captured = [_on_device(constant) for constant in jaxpr.consts]
         return TracedFunction(captured, _cached(written) if key.complete else _rewrite(written))
@@ -180,6 +180,7 @@ def _rewrite(written: _Trace) -> Code:
                     "learn."
                 )
             lookups.update(indexing.find_lookups(outputs[:1]))
+        if written.differentiated and written.stabilize:
             with _differentiating():
                 kinks.extend(find_kinks(outputs, in_rule=has_gradient))
         at_kink = functools.reduce(jnp.logical_or, kinks, jnp.zeros((), bool))
@@ -201,7 +202,7 @@ def _rewrite(written: _Trace) -> Code:
         booleans.check_all_rewritten(derivatives)
     key = written.fingerprint
     if not key.complete:
-        covered = fingerprint(derivatives, key.digest)
+        covered = fingerprint(derivatives, key.digest, rules=False)
         key = dataclasses.replace(covered, objects=key.objects + covered.objects)
     scalar = jax.tree.structure(0)
     return Code(key, scalar, lambda *values: [loss(*values)], at_kink, frozenset(lookups), jaxpr)
