@@ -11,7 +11,7 @@ VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/t
 	tests/losses/test_tracing.py tests/test_search.py
 KERNEL_TESTS := tests/kernels/test_twins.py tests/kernels/test_host.py -k "cpu or host"
 
-.PHONY: demo test optimised newest lint bench asan emulate gpu
+.PHONY: demo test optimised newest lint bench dist asan emulate gpu
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -36,6 +36,15 @@ lint: .venv/has-lint
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
 
+# An sdist, and a manylinux wheel built from it, in dist/. The wheel needs this machine's glibc or
+# a newer one; cibuildwheel makes wheels for older systems and for macOS.
+dist: .venv/has-dist
+	rm -rf dist build/dist
+	$(BIN)/python -m build --outdir build/dist
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+	$(BIN)/twine check --strict dist/*
+
 # The kernels' tests, on a copy of the package that is built with AddressSanitizer. They run from
 # that copy's folder, and with -S, so that neither the sources nor the editable install hide it.
 ASAN_PYTHON = cd $(ASAN) && ASAN_OPTIONS=detect_leaks=0 \
@@ -48,6 +57,7 @@ asan: .venv/has-test
 	cp -r pyproject.toml tests $(ASAN)
 	$(ASAN_PYTHON) -c "from jaxboost.kernels.library import load_library; load_library().__asan_init"
 	$(ASAN_PYTHON) -m pytest -q -s $(KERNEL_TESTS)
+	export JAXBOOST_NO_AVX512=1; $(ASAN_PYTHON) -m pytest -q -s tests/kernels/test_host.py
 
 # Every test of the CUDA source that needs no GPU, those too slow for `make test` included.
 emulate: .venv/has-test

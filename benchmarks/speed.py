@@ -26,11 +26,6 @@ def timed(call: Callable[[], Any]) -> tuple[float, Any]:
     return time.perf_counter() - began, result
 
 
-def median_time(call: Callable[[], Any], repeats: int) -> float:
-    call()
-    return float(np.median([timed(call)[0] for _ in range(repeats)]))
-
-
 def race(name: str, work: Workload, repeats: int) -> None:
     X, y = work.data()
     train = X[:-TEST_ROWS], y[:-TEST_ROWS]
@@ -70,21 +65,6 @@ def race(name: str, work: Workload, repeats: int) -> None:
     if name in ("logistic", "small"):
         cold = in_fresh_process("jaxboost", work)[0]
         print(f"| jaxboost, cold | {cold:.2f} | 1 | {fastest / cold:.2f} | |")
-    if name == "logistic":
-        race_predictions(
-            train[0],
-            {who: predictors[who] for who in ("jaxboost", "XGBoost", "LightGBM", "CatBoost")},
-        )
-
-
-def race_predictions(X: np.ndarray, predictors: dict[str, Predict]) -> None:
-    print(f"\n| predict | {len(X):,} rows, seconds | one row, µs |\n|---|---|---|")
-    for who, predict in predictors.items():
-        many, one = (
-            median_time(functools.partial(predict, X), 3),
-            median_time(functools.partial(predict, X[:1]), 200),
-        )
-        print(f"| {who} | {many:.3f} | {one * 1e6:.0f} |")
 
 
 def main() -> None:

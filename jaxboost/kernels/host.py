@@ -166,7 +166,7 @@ class NativeForest(NumpyForest):
         # The fields of `Arrays` in cpu/prediction.cc, in order. It points into these copies.
         sizes = [len(trees.columns), len(trees.output), trees.n_outputs, trees.value.shape[1]]
         sizes += [trees.subset.shape[1], self._bin_dtype.itemsize]
-        self._arrays = [
+        self._arrays: list[np.ndarray] = [
             np.array(array, dtype, order="C")
             for array, dtype in [
                 (trees.columns, np.int32),

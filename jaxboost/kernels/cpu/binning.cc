@@ -9,15 +9,36 @@ namespace {
 // Rows binned at a time, so that those of a row-major matrix stay in cache for all the features.
 constexpr int64_t kBlockRows = 256;
 
+constexpr int32_t kRun = 16;
+
+#if defined(__x86_64__)
+__attribute__((target("avx512f,popcnt"))) inline int CountInRun(const float* run, float value) {
+  const __m512 values = _mm512_set1_ps(value);
+  return __builtin_popcount(_mm512_cmp_ps_mask(_mm512_loadu_ps(run), values, _CMP_LT_OQ));
+}
+
+__attribute__((target("avx512f,popcnt"))) inline int CountInRun(const double* run, double value) {
+  const __m512d values = _mm512_set1_pd(value);
+  return __builtin_popcount(_mm512_cmp_pd_mask(_mm512_loadu_pd(run), values, _CMP_LT_OQ)) +
+         __builtin_popcount(_mm512_cmp_pd_mask(_mm512_loadu_pd(run + 8), values, _CMP_LT_OQ));
+}
+#endif
+
 // Counts every 16th edge below each value, and then those of the run of 16 where the value lies.
 // Both steps are vector compares.
 template <int kRows, class Value>
 void CountInTwoSteps(const Value* value, const Value* edges, int32_t n_edges, int32_t* below) {
-  constexpr int32_t kRun = 16;
   for (int32_t end = kRun; end < n_edges; end += kRun) {
     for (int r = 0; r < kRows; ++r) below[r] += edges[end - 1] < value[r];
   }
   for (int r = 0; r < kRows; ++r) below[r] = std::min(below[r] * kRun, n_edges - kRun);
+#if defined(__x86_64__)
+  if (HasAvx512()) {  // compilers add up a vector's lanes, where counting a mask's bits is faster
+#pragma GCC unroll 4
+    for (int r = 0; r < kRows; ++r) below[r] += CountInRun(edges + below[r], value[r]);
+    return;
+  }
+#endif
   for (int r = 0; r < kRows; ++r) {
     int32_t count = 0;
 #pragma GCC unroll 1
@@ -49,7 +70,8 @@ template <int kRows, class Value, class Bin>
 void BinColumn(const char* x, int64_t stride, const Value* edges, int32_t n_edges, Bin* bins) {
   Value value[kRows];
   int32_t below[kRows] = {};
-  for (int r = 0; r < kRows; ++r) std::memcpy(&value[r], x + r * stride, sizeof(Value));
+  typedef Value Unaligned __attribute__((aligned(1)));
+  for (int r = 0; r < kRows; ++r) value[r] = *reinterpret_cast<const Unaligned*>(x + r * stride);
   if (kRows == 1 || n_edges > 512) {
     CountByHalving<kRows>(value, edges, n_edges, below);
   } else if (n_edges > 32) {
@@ -117,12 +139,13 @@ extern "C" void jaxboost_host_digitize(const char* data, int64_t value_bytes, in
   WithBinType(bin_bytes, [&](auto* type) {
     for (int64_t first = 0; first < n; first += kBlockRows) {
       const int64_t rows = std::min(kBlockRows, n - first);
-      auto* __restrict columns = static_cast<decltype(type)>(by_column) + first;
+      auto* columns = static_cast<decltype(type)>(by_column) + first;
       BinRows(x, edges, first, rows, bin_bytes, columns, by_column_stride);
       for (int64_t f = 0; by_row && f < features; ++f) {
         auto* __restrict out = static_cast<decltype(type)>(by_row) + first * by_row_stride + f;
+        const auto* __restrict column = columns + f * by_column_stride;
 #pragma GCC unroll 4
-        for (int64_t r = 0; r < rows; ++r) out[r * by_row_stride] = columns[f * by_column_stride + r];
+        for (int64_t r = 0; r < rows; ++r) out[r * by_row_stride] = column[r];
       }
     }
   });

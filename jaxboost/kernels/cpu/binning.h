@@ -1,8 +1,6 @@
 // Feature values to bins: 0 for NaN, and otherwise 1 + the number of edges below the value.
 #pragma once
 
-#include <cstring>
-
 #include "runtime.h"
 
 namespace jaxboost::binning {

@@ -7,9 +7,9 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
-#include <utility>
 
 #include "binning.h"
+#include "lookup.h"
 #include "sliced_tree.h"
 
 namespace jaxboost::prediction {
@@ -17,7 +17,6 @@ namespace {
 
 using binning::Matrix;
 using traversal::Bitmap;
-using traversal::kBlockRows;
 using traversal::SlicedTree;
 using traversal::Tree;
 
@@ -34,9 +33,15 @@ struct Arrays {
   const double* value;
 };
 
-constexpr int64_t kFewRows = 16;   // fewer than this walk down the trees, one row at a time
-constexpr int64_t kMaxKeys = 256;  // leaves or paths that a byte can tell apart
-constexpr int kGroup = 8;          // trees that are handled together
+constexpr int64_t kFewRows = 16;  // fewer than this walk down the trees, one row at a time
+
+// Room in `storage` for n zeros that start on a cache line.
+template <class T>
+T* Aligned(std::vector<T>& storage, int64_t n) {
+  constexpr uintptr_t kLine = 64;
+  storage.resize(n + kLine / sizeof(T));
+  return storage.data() + -reinterpret_cast<uintptr_t>(storage.data()) % kLine / sizeof(T);
+}
 
 class Forest {
  public:
@@ -60,7 +65,8 @@ class Forest {
   // Writes Σ coefficient · tree as [n, outputs].
   template <class Bin>
   void Sum(const Matrix& x, int64_t n, const double* coefficients, double* out) const {
-    binning::Edges edges{arrays_.edges64, arrays_.edge_offsets, arrays_.columns, arrays_.n_features};
+    binning::Edges edges{arrays_.edges64, arrays_.edge_offsets, arrays_.columns,
+                         arrays_.n_features};
     if (x.value_bytes == sizeof(float)) edges.values = arrays_.edges32;
     const int64_t outputs = arrays_.n_outputs;
     if (n < kFewRows) {
@@ -69,18 +75,19 @@ class Forest {
       for (int64_t r = 0; r < n; ++r) SumRow(bins.data() + r, n, coefficients, out + r * outputs);
       return;
     }
-    // Bitmaps also serve as aligned storage. Rows past the last keep bins that are valid.
-    std::vector<Bitmap> storage(edges.features * kBlockRows * sizeof(Bin) / sizeof(Bitmap));
-    Bin* bins = reinterpret_cast<Bin*>(storage.data());
+    std::vector<Bin> bin_storage;  // in a short block, the rows past the last keep valid bins
+    Bin* bins = Aligned(bin_storage, edges.features * kBlockRows);
     const std::unique_ptr<Bitmap[]> tests(new Bitmap[tests_.size()]);
-    std::vector<double> scores(outputs * kBlockRows);
+    std::vector<double> score_storage;
+    double* scores = Aligned(score_storage, outputs * kBlockRows);
     for (int64_t first = 0; first < n; first += kBlockRows) {
       const int64_t rows = std::min(kBlockRows, n - first);
       binning::BinRows(x, edges, first, rows, sizeof(Bin), bins, kBlockRows);
-      std::fill(scores.begin(), scores.end(), 0.0);
-      WideVectorised([&] { SumBlock(bins, rows, coefficients, tests.get(), scores.data()); });
+      std::fill_n(scores, outputs * kBlockRows, 0.0);
+      WideVectorised([&] { SumBlock(bins, rows, coefficients, tests.get(), scores); });
       for (int64_t k = 0; k < outputs; ++k) {
-        for (int64_t r = 0; r < rows; ++r) out[(first + r) * outputs + k] = scores[k * kBlockRows + r];
+        double* column = out + first * outputs + k;
+        for (int64_t r = 0; r < rows; ++r) column[r * outputs] = scores[k * kBlockRows + r];
       }
     }
   }
@@ -97,7 +104,8 @@ class Forest {
   struct Group {
     const Term* terms[kGroup];
     int size = 0;
-    alignas(64) uint8_t keys[kGroup][kBlockRows] = {};
+    alignas(64) Keys keys = {};
+    alignas(64) Tables tables = {};  // coefficient · value, by key
   };
 
   using TestIndex = std::unordered_map<std::string, int32_t>;
@@ -199,42 +207,31 @@ class Forest {
            arrays_.output[term.tree] == arrays_.output[group.terms[0]->tree];
   }
 
-  template <class Key>
-  void AddTerm(const Term& term, const Key* keys, int64_t rows, double coefficient,
+  // For a tree with too many leaves to join a group.
+  void AddTerm(const Term& term, const int32_t* leaves, int64_t rows, double coefficient,
                double* scores) const {
     for (int64_t k = 0; k < arrays_.width; ++k) {
       const double* values = term.values.data() + k * term.n_keys;
       double* __restrict score = scores + (arrays_.output[term.tree] + k) * kBlockRows;
-      for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * values[keys[r]];
+      for (int64_t r = 0; r < rows; ++r) score[r] += coefficient * values[leaves[r]];
     }
   }
 
-  // Adds the group's terms and empties it. A full group loads and stores each score only once.
+  // Adds the group's terms, and empties it.
   void AddGroup(Group& group, int64_t rows, const double* coefficients, double* scores) const {
-    const int size = std::exchange(group.size, 0);
-    if (size < kGroup) {
-      for (int j = 0; j < size; ++j) {
-        AddTerm(*group.terms[j], group.keys[j], rows, coefficients[group.terms[j]->tree], scores);
-      }
-      return;
-    }
     for (int64_t k = 0; k < arrays_.width; ++k) {
-      alignas(64) double scaled[kGroup][kMaxKeys];
-      for (int j = 0; j < kGroup; ++j) {
+      int64_t n_keys = 0;
+      for (int j = 0; j < group.size; ++j) {
         const Term& term = *group.terms[j];
         const double coefficient = coefficients[term.tree];
-        const double* values = term.values.data() + k * term.n_keys;
-        for (int64_t key = 0; key < term.n_keys; ++key) scaled[j][key] = coefficient * values[key];
+        const double* __restrict values = term.values.data() + k * term.n_keys;
+        for (int64_t i = 0; i < term.n_keys; ++i) group.tables[j][i] = coefficient * values[i];
+        n_keys = std::max(n_keys, term.n_keys);
       }
       double* score = scores + (arrays_.output[group.terms[0]->tree] + k) * kBlockRows;
-      for (int64_t r = 0; r < rows; ++r) {
-        double sum = score[r];
-#pragma GCC unroll 8
-        for (int j = 0; j < kGroup; ++j) sum += scaled[j][group.keys[j][r]];
-        score[r] = sum;
-        asm volatile("");  // keeps the loop scalar, since vector gathers are slower
-      }
+      AddEntries(group.tables, group.keys, group.size, n_keys, rows, score);
     }
+    group.size = 0;
   }
 
   Arrays arrays_;

@@ -14,11 +14,13 @@ struct Rule {
 
   bool OutsideSubset(uint32_t bin) const { return !(subset[bin / 32] >> bin % 32 & 1); }
 
-  // Missing is bin 0. To send it right, subtract one and let it wrap round to the largest bin.
+  // Missing is bin 0. To send it right, subtract one and let it wrap around to the largest bin.
+  // Both sides also move by half the range, since AVX2 compares only with a sign.
   template <class Bin>
   bool AboveThreshold(Bin bin) const {
-    const Bin shift = !missing_left;
-    return Bin(bin - shift) > Bin(threshold - shift);
+    using Signed = std::make_signed_t<Bin>;
+    const Bin shift = (Bin(1) << (8 * sizeof(Bin) - 1)) + !missing_left;
+    return Signed(bin - shift) > Signed(threshold - shift);
   }
 
   template <class Bin>

@@ -4,9 +4,14 @@
 #include <algorithm>
 #include <cstdint>
 #include <cstdlib>
+#include <type_traits>
 #include <vector>
 
 #include "xla/ffi/api/ffi.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 namespace jaxboost {
 
@@ -46,7 +51,8 @@ int64_t Dim(const Buffer& buffer, int axis) {
 // calls only, so CMakeLists.txt raises Clang's limit for inlining.
 //
 // `WideVectorised` also tries AVX-512, for loops that gain from it. Asking for VBMI leaves out the
-// early processors that slow their clock for 512-bit instructions.
+// early processors that slow their clock for 512-bit instructions. To test or time the AVX2 code
+// on a processor that has both, set JAXBOOST_NO_AVX512.
 #if defined(__x86_64__)
 template <class Body>
 __attribute__((target("avx2,bmi2"), flatten)) void WithAvx2(const Body& body) {
@@ -65,10 +71,14 @@ void Vectorised(const Body& body) {
   avx2 ? WithAvx2(body) : body();
 }
 
+inline bool HasAvx512() {
+  static const bool avx512 = __builtin_cpu_supports("avx512vbmi") && !getenv("JAXBOOST_NO_AVX512");
+  return avx512;
+}
+
 template <class Body>
 void WideVectorised(const Body& body) {
-  static const bool avx512 = __builtin_cpu_supports("avx512vbmi") && !getenv("JAXBOOST_NO_AVX512");
-  avx512 ? WithAvx512(body) : Vectorised(body);
+  HasAvx512() ? WithAvx512(body) : Vectorised(body);
 }
 #else
 template <class Body>

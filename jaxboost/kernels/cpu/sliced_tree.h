@@ -1,8 +1,8 @@
 // Finds the leaves of 512 rows at once in a tree of depth at most 8, with one bit for each row.
 //
-// Each distinct test in a forest is evaluated once, into a bitmap of the rows that go right. A split
-// is then an AND of that bitmap with the bitmap of the rows in its node. A row's turns spell a byte,
-// its path: bit d is set if it went right at depth d.
+// Each distinct test in a forest is evaluated once, into a bitmap of the rows that go right. A
+// split is then an AND of that bitmap with the bitmap of the rows in its node. A row's turns spell
+// a byte, its path: bit d is set if it went right at depth d.
 #pragma once
 
 #include "traversal.h"

@@ -31,7 +31,7 @@ __attribute__((noinline)) void FindLeaves(const Tree& tree, const void* by_colum
                                           int32_t* leaf) {
   WithBinType(bin_bytes, [&](auto* type) {
     const auto* bins = static_cast<const std::remove_pointer_t<decltype(type)>*>(by_column);
-    WideVectorised([&] {
+    Vectorised([&] {
       for (int64_t first = 0; first < n; first += kBlockRows) {
         tree.Leaves(bins + first, stride, std::min(kBlockRows, n - first), leaf + first);
       }

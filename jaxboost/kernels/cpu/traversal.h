@@ -79,9 +79,14 @@ class Tree {
   }
 
   // Writes the leaves of n rows, whose columns are `stride` apart.
-  template <class Bin, class Leaf>
-  void Leaves(const Bin* bins, int64_t stride, int64_t n, Leaf* leaf) const {
+  template <class Bin>
+  void Leaves(const Bin* bins, int64_t stride, int64_t n, int32_t* leaf) const {
     int64_t done = 0;
+#if defined(__x86_64__)
+    if constexpr (sizeof(Bin) == 1) {
+      if (sweeps_ && n == kBlockRows && HasAvx512()) return SweepWithMasks(bins, stride, leaf);
+    }
+#endif
     for (; sweeps_ && done + kStripRows <= n; done += kStripRows) {
       Sweep(bins + done, stride, leaf + done);
     }
@@ -89,8 +94,8 @@ class Tree {
   }
 
  private:
-  template <class Bin, class Leaf>
-  void Sweep(const Bin* bins, int64_t stride, Leaf* out) const {
+  template <class Bin>
+  void Sweep(const Bin* bins, int64_t stride, int32_t* out) const {
     alignas(64) uint8_t leaf[kStripRows] = {}, right[kStripRows];
     uint8_t to = 0;
     for (const Split& split : splits_) {
@@ -98,23 +103,69 @@ class Tree {
       const Bin* column = bins + rule.feature * stride;
       const uint8_t from = split.parent;
       ++to;
+      // The new leaf has the highest number so far, so a maximum moves rows to it.
+      const auto move = [&](const auto& goes_right) {
+        for (int r = 0; r < kStripRows; ++r) {
+          leaf[r] = std::max<uint8_t>(leaf[r], (leaf[r] == from) & goes_right(r) ? to : 0);
+        }
+      };
       if (rule.categorical()) {
         TestSubset(rule, words_, column, right);
-        for (int r = 0; r < kStripRows; ++r) {
-          leaf[r] = (leaf[r] == from) & (right[r] != 0) ? to : leaf[r];
-        }
+        move([&](int r) { return right[r] != 0; });
       } else {
-        for (int r = 0; r < kStripRows; ++r) {
-          leaf[r] = (leaf[r] == from) & rule.AboveThreshold(column[r]) ? to : leaf[r];
-        }
+        move([&](int r) { return rule.AboveThreshold(column[r]); });
       }
     }
     std::copy_n(leaf, kStripRows, out);
   }
 
+#if defined(__x86_64__)
+  // `Sweep` for a whole block of one-byte bins. With AVX-512's masks, a split takes four
+  // instructions for 64 rows, and the leaves stay in registers.
+  __attribute__((target("avx512f,avx512bw,avx512vbmi")))
+  void SweepWithMasks(const uint8_t* bins, int64_t stride, int32_t* out) const {
+    constexpr int kVectors = kBlockRows / 64;
+    const __mmask64 subset_bytes = (uint64_t(1) << 4 * std::min<int64_t>(words_, 8)) - 1;
+    const __m512i bits = _mm512_set1_epi64(0x8040201008040201);
+    __m512i leaf[kVectors] = {}, to = {};
+    for (const Split& split : splits_) {
+      const Rule& rule = split.rule;
+      const uint8_t* column = bins + rule.feature * stride;
+      const __m512i from = _mm512_set1_epi8(split.parent);
+      to = _mm512_add_epi8(to, _mm512_set1_epi8(1));
+      if (rule.categorical()) {
+        const __m512i subset = _mm512_maskz_loadu_epi8(subset_bytes, rule.subset);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) {
+          const __m512i bin = _mm512_loadu_si512(column + 64 * v);
+          const __mmask64 here = _mm512_cmpeq_epi8_mask(leaf[v], from);
+          const __m512i index = _mm512_srli_epi16(bin, 3) & _mm512_set1_epi8(31);
+          const __m512i byte = _mm512_maskz_permutexvar_epi8(here, index, subset);
+          const __m512i bit = _mm512_maskz_permutexvar_epi8(here, bin, bits);
+          leaf[v] = _mm512_mask_mov_epi8(leaf[v], _mm512_mask_testn_epi8_mask(here, byte, bit), to);
+        }
+      } else {  // as in `Rule::AboveThreshold`, but with no sign
+        const __m512i shift = _mm512_set1_epi8(!rule.missing_left);
+        const __m512i threshold = _mm512_set1_epi8(rule.threshold - !rule.missing_left);
+#pragma GCC unroll 8
+        for (int v = 0; v < kVectors; ++v) {
+          const __m512i bin = _mm512_sub_epi8(_mm512_loadu_si512(column + 64 * v), shift);
+          const __mmask64 here = _mm512_cmpeq_epi8_mask(leaf[v], from);
+          const __mmask64 right = _mm512_mask_cmpgt_epu8_mask(here, bin, threshold);
+          leaf[v] = _mm512_mask_mov_epi8(leaf[v], right, to);
+        }
+      }
+    }
+    uint8_t bytes[kBlockRows];
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) _mm512_storeu_si512(bytes + 64 * v, leaf[v]);
+    std::copy_n(bytes, kBlockRows, out);
+  }
+#endif
+
   // Takes all the rows down a level at a time, so that their loads overlap.
-  template <class Bin, class Leaf>
-  void Walk(const Bin* bins, int64_t stride, int64_t n, Leaf* leaf) const {
+  template <class Bin>
+  void Walk(const Bin* bins, int64_t stride, int64_t n, int32_t* leaf) const {
     int32_t at[kBlockRows], walking[kBlockRows];
     for (int32_t r = 0; r < n; ++r) {
       walking[r] = r;
