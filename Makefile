@@ -9,6 +9,8 @@ PYTEST := -m pytest -n auto --dist worksteal -q
 # The tests that check values against an oracle, of the default method, and at kinks.
 VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/trees \
 	tests/losses/test_tracing.py tests/test_search.py
+# These depend on details of JAX that may change.
+JAX_DETAIL_TESTS := tests/model/test_serving.py
 KERNEL_TESTS := tests/kernels/test_twins.py tests/kernels/test_host.py -k "cpu or host"
 
 .PHONY: demo test optimised newest lint bench dist asan emulate gpu
@@ -26,7 +28,7 @@ optimised: .venv/has-test
 newest: $(NEWEST)/ready
 	$(NEWEST)/bin/python -m pip install -q --upgrade jax jaxlib
 	$(NEWEST)/bin/python -c "import jax, sys; print('JAX', jax.__version__, 'on', sys.version)"
-	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(NEWEST)/bin/python $(PYTEST) $(VALUE_TESTS)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(NEWEST)/bin/python $(PYTEST) $(VALUE_TESTS) $(JAX_DETAIL_TESTS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
