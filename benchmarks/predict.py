@@ -33,14 +33,16 @@ def fit_all(workload: str, rounds: int) -> dict[str, Predict]:
     return {name: fit(work, X[:TRAIN_ROWS], y[:TRAIN_ROWS]) for name, fit in LIBRARIES.items()}
 
 
-def median_seconds(predict: Predict, inputs: Sequence[object]) -> float:
-    """The first call is a warm-up."""
-    seconds = []
-    for X in inputs:
-        began = time.perf_counter()
-        predict(X)
-        seconds.append(time.perf_counter() - began)
-    return float(np.median(seconds[1:]))
+def race(predictors: dict[str, Predict], batches: Sequence[Sequence[object]]) -> dict[str, float]:
+    """Each one's median seconds for a call. They take turns at each batch of inputs."""
+    seconds: dict[str, list[float]] = {name: [] for name in predictors}
+    for batch in batches:
+        for name, predict in predictors.items():
+            for X in batch:
+                began = time.perf_counter()
+                predict(X)
+                seconds[name].append(time.perf_counter() - began)
+    return {name: float(np.median(times)) for name, times in seconds.items()}
 
 
 def first_prediction_seconds(predict: Predict) -> float:
@@ -57,14 +59,13 @@ def report(rounds: int, on_arrays: dict[str, Predict], on_frames: dict[str, Pred
     print(f"\n| {rounds:,} trees of depth 6 | {' | '.join(LIBRARIES)} |\n{'|---' * 5}|")
     for label, predictors, X in [("an array", on_arrays, array), ("a frame", on_frames, frame)]:
         # Each call gets another row, or the processor would learn the path through the trees.
-        rows = [X[i : i + 1] for i in range(TRAIN_ROWS, TRAIN_ROWS + 300)]
-        cells = [f"{1e6 * median_seconds(predict, rows):.0f}" for predict in predictors.values()]
-        print(f"| one row from {label}, µs | {' | '.join(cells)} |")
-    # XGBoost and LightGBM take many times as long as these two.
-    ours, theirs = (
-        median_seconds(on_arrays[name], [array[:1_000_000]] * 6)
-        for name in ("jaxboost", "CatBoost")
-    )
+        rows = [X[i : i + 1] for i in range(TRAIN_ROWS, TRAIN_ROWS + 1000)]
+        seconds = race(predictors, [rows[first::10] for first in range(10)])
+        cells = " | ".join(f"{1e6 * each:.0f}" for each in seconds.values())
+        print(f"| one row from {label}, µs | {cells} |")
+    # XGBoost and LightGBM take several times as long as these two.
+    fastest = {name: on_arrays[name] for name in ("jaxboost", "CatBoost")}
+    ours, theirs = race(fastest, [[array[:1_000_000]]] * 5).values()
     print(f"| 1M rows, seconds | {ours:.3f} | | | {theirs:.3f} |")
     first = first_prediction_seconds(on_arrays["jaxboost"])
     print(f"| import, load and predict, seconds | {first:.2f} | | | |")

@@ -56,9 +56,9 @@ def digitize(
         raise ValueError(f"Expected edges for {n_features} features; got {len(edges)}.")
     if by_column.dtype not in ("u1", "u2", "u4") or by_column.dtype < bin_dtype(edges):
         raise ValueError(f"These bins need {bin_dtype(edges)} or wider; got {by_column.dtype}.")
-    _check_output("by_column", by_column, (n_features, n_rows), by_column.dtype)
+    _check_bins("by_column", by_column, (n_features, n_rows), by_column.dtype)
     if by_row is not None:
-        _check_output("by_row", by_row, (n_rows, n_features), by_column.dtype)
+        _check_bins("by_row", by_row, (n_rows, n_features), by_column.dtype)
     values, offsets = _end_to_end(edges)
     values = rounded_down(values, _float_type(matrix))
     library = _library()
@@ -193,7 +193,7 @@ class NativeForest(NumpyForest):
 
     def leaves(self, tree: int, by_column: np.ndarray) -> np.ndarray:
         n_rows = by_column.shape[1]
-        _check_output("by_column", by_column, (len(self.trees.columns), n_rows), self._bin_dtype)
+        _check_bins("by_column", by_column, (len(self.trees.columns), n_rows), self._bin_dtype)
         leaves = np.empty(n_rows, np.int32)
         self._library.jaxboost_forest_leaves(
             self._handle, tree, by_column.ctypes.data, n_rows, leaves.ctypes.data
@@ -209,10 +209,9 @@ class NativeForest(NumpyForest):
 
         def sum_rows(rows: slice) -> None:
             x = _as_floats(matrix[rows])
+            rows_in = _address(x), x.itemsize, *x.strides, len(x)
             if not self._library.jaxboost_forest_sum(
-                self._handle,
-                *(x.ctypes.data, x.itemsize, *x.strides, len(x)),
-                *(coefficients.ctypes.data, scores[rows].ctypes.data),
+                self._handle, *rows_in, _address(coefficients), _address(scores[rows])
             ):
                 raise MemoryError("There is no memory to predict with.")
 
@@ -258,6 +257,13 @@ def _for_row_ranges(task: Callable[[slice], None], n_rows: int, steps_per_row: i
         list(pool.map(task, ranges))
 
 
+def _address(array: np.ndarray) -> int:
+    """`array.ctypes.data`, whose microsecond matters in predicting one row."""
+    if array.size and array.flags.carray:
+        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+    return array.ctypes.data
+
+
 def _usable_cores() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
@@ -278,7 +284,7 @@ def _end_to_end(edges: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.concatenate([np.zeros(0), *edges], dtype=np.float64), offsets
 
 
-def _check_output(name: str, array: np.ndarray, shape: tuple[int, int], dtype: np.dtype) -> None:
+def _check_bins(name: str, array: np.ndarray, shape: tuple[int, int], dtype: np.dtype) -> None:
     large_enough = array.ndim == 2 and array.shape[0] >= shape[0] and array.shape[1] >= shape[1]
     if not (large_enough and array.dtype == dtype and array.flags.carray):
         raise ValueError(
