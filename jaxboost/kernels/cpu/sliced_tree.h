@@ -12,9 +12,18 @@ namespace jaxboost::traversal {
 constexpr int kMaxSlicedDepth = 8;
 
 // Bit b of byte j stands for row 64 b + j. In this order, bytes and bits convert with no shuffles.
-typedef uint64_t BitmapWords __attribute__((vector_size(kBlockRows / 8)));
 struct alignas(kBlockRows / 8) Bitmap {
-  BitmapWords words;
+  uint64_t words[kBlockRows / 64];
+};
+
+// A bitmap as whole vector registers. GCC would move a wider vector through memory.
+template <int kBytes>
+struct Registers {
+  typedef uint64_t Vector __attribute__((vector_size(kBytes), may_alias));
+  static constexpr int kCount = sizeof(Bitmap) / kBytes;
+
+  static Vector* Of(Bitmap& bitmap) { return reinterpret_cast<Vector*>(&bitmap); }
+  static const Vector* Of(const Bitmap& bitmap) { return reinterpret_cast<const Vector*>(&bitmap); }
 };
 
 // The rows of a block that a test sends right.
@@ -41,18 +50,21 @@ void TestBlock(const Rule rule, int64_t words, const Bin* column, Bitmap* out) {
 }
 
 // Transposes 8 × 8 bits: bit b of each byte of `rows[d]` becomes bit d of that byte of `rows[b]`.
-inline void TransposeBits(Bitmap* rows) {
+template <class R>
+void TransposeBits(Bitmap* rows) {
   constexpr uint64_t kLowHalves[] = {0x5555555555555555, 0x3333333333333333, 0x0F0F0F0F0F0F0F0F};
+  for (int v = 0; v < R::kCount; ++v) {
 #pragma GCC unroll 3
-  for (int stage = 0; stage < 3; ++stage) {
-    const int step = 1 << stage;
+    for (int stage = 0; stage < 3; ++stage) {
+      const int step = 1 << stage;
 #pragma GCC unroll 8
-    for (int i = 0; i < 8; ++i) {
-      if (i & step) continue;
-      BitmapWords &low = rows[i].words, &high = rows[i + step].words;
-      const BitmapWords swapped = ((low >> step) ^ high) & kLowHalves[stage];
-      high ^= swapped;
-      low ^= swapped << step;
+      for (int i = 0; i < 8; ++i) {
+        if (i & step) continue;
+        typename R::Vector &low = R::Of(rows[i])[v], &high = R::Of(rows[i + step])[v];
+        const typename R::Vector swapped = ((low >> step) ^ high) & kLowHalves[stage];
+        high ^= swapped;
+        low ^= swapped << step;
+      }
     }
   }
 }
@@ -93,27 +105,11 @@ class SlicedTree {
 
   // Writes the path of each row of a block.
   void Paths(const Bitmap* tests, uint8_t* paths) const {
-    Bitmap in_leaf[1 << kMaxSlicedDepth], went_right[kMaxSlicedDepth];
-    in_leaf[0].words = ~BitmapWords{};
-    const Step* step = steps_.data();
-    for (int level = 0; level < kMaxSlicedDepth; ++level) {
-      const Step* end = steps_.data() + level_end_[level];
-      BitmapWords any = {};
-      if (level + 1 < depth_) {
-        for (; step < end; ++step) {
-          const BitmapWords rows = in_leaf[step->from].words;
-          const BitmapWords right = rows & tests[step->test].words;
-          in_leaf[step->from].words = rows ^ right;
-          in_leaf[step->to].words = right;
-          any |= right;
-        }
-      } else {  // no later split needs the last level's children
-        for (; step < end; ++step) any |= in_leaf[step->from].words & tests[step->test].words;
-      }
-      went_right[level].words = any;
-    }
-    TransposeBits(went_right);
-    std::memcpy(paths, went_right, kBlockRows);
+#if defined(__x86_64__)
+    HasAvx512() ? PathsIn<Registers<64>>(tests, paths) : PathsIn<Registers<32>>(tests, paths);
+#else
+    PathsIn<Registers<16>>(tests, paths);
+#endif
   }
 
  private:
@@ -121,6 +117,37 @@ class SlicedTree {
     int32_t test;
     uint8_t from, to;
   };
+
+  template <class R>
+  void PathsIn(const Bitmap* tests, uint8_t* paths) const {
+    using Vector = typename R::Vector;
+    Bitmap in_leaf[1 << kMaxSlicedDepth], went_right[kMaxSlicedDepth];
+    std::memset(in_leaf, 0xFF, sizeof(Bitmap));
+    const Step* next = steps_.data();
+    for (int level = 0; level < kMaxSlicedDepth; ++level) {
+      const Step* end = steps_.data() + level_end_[level];
+      const bool last = level + 1 >= depth_;  // no later split needs the last level's children
+      Vector any[R::kCount] = {};
+      for (; next < end; ++next) {
+        const Step step = *next;
+#pragma GCC unroll 4
+        for (int v = 0; v < R::kCount; ++v) {
+          const Vector rows = R::Of(in_leaf[step.from])[v];
+          const Vector right = rows & R::Of(tests[step.test])[v];
+          any[v] |= right;
+          if (last) continue;
+          R::Of(in_leaf[step.from])[v] = rows ^ right;
+          R::Of(in_leaf[step.to])[v] = right;
+        }
+      }
+#pragma GCC unroll 4
+      for (int v = 0; v < R::kCount; ++v) R::Of(went_right[level])[v] = any[v];
+    }
+    TransposeBits<R>(went_right);
+    for (int b = 0; b < 8; ++b) {
+      std::memcpy(paths + b * sizeof(Bitmap), went_right + b, sizeof(Bitmap));
+    }
+  }
 
   std::vector<Step> steps_;  // level by level
   std::vector<uint8_t> path_of_leaf_;
