@@ -3,11 +3,15 @@
 import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, Self
+from typing import Self
 
 import cloudpickle
 import narwhals.stable.v2 as nw
 import numpy as np
+from jax import Array
+from jax.sharding import Mesh
+from jax.typing import DTypeLike
+from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
@@ -15,14 +19,15 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, validat
 
 from jaxboost import losses
 from jaxboost.data.alignment import check_aligned
-from jaxboost.training.dataset import Dataset
 from jaxboost.data.schema import ClassLabel, from_native
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
-from jaxboost.sharding.peers import Peers
-from jaxboost.sharding.shards import Shards
+from jaxboost.training.dataset import Dataset
+from jaxboost.training.devices import devices_for
 from jaxboost.training.fit import fit
+from jaxboost.training.history import Info
+from jaxboost.training.metrics import Metric
 from jaxboost.training.options import Columns
 
 
@@ -30,12 +35,12 @@ from jaxboost.training.options import Columns
 class _Booster(BaseEstimator):
     """The parameters are the options of `fit`, but for those that come with the rows."""
 
-    loss: Loss | Callable[..., Any] | None = None
+    loss: Loss | Callable[..., Array] | None = None
     _: dataclasses.KW_ONLY
     method: str | Method = "auto"
     line_search: bool = False
     n_estimators: int = 100
-    learning_rate: float | Callable[[int], Any] = 0.1
+    learning_rate: float | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
     min_samples_leaf: int | None = None
@@ -51,33 +56,34 @@ class _Booster(BaseEstimator):
     categorical_features: Columns | None = None
     monotone_constraints: Mapping[int | str, int] | None = None
     interaction_constraints: Sequence[Columns] | None = None
-    metric: Callable[..., float] | None = None
+    metric: Callable[..., float] | Metric | None = None
     early_stopping_rounds: int | None = None
     target_loss: float | None = None
-    init: Any = None
+    init: ArrayLike | None = None
     init_model: Model | None = None
     multi_strategy: str = "one_output_per_tree"
     hessian: str = "diagonal"
     base_learner: str = "tree"
-    dtype: Any = None
+    dtype: DTypeLike | None = None
     backend: str = "auto"
-    mesh: Any = None
+    mesh: Mesh | None = None
     random_state: int | np.random.RandomState | None = 0
-    callbacks: Sequence[Callable[[Any], bool | None]] = ()
+    callbacks: Sequence[Callable[[Info], bool | None]] = ()
     verbose: bool | None = None
 
     def fit(
         self,
-        X: Any,
-        y: Any,
-        sample_weight: Any = None,
+        X: object,
+        y: object,
+        sample_weight: ArrayLike | None = None,
         *,
-        eval_set: Any = None,
-        base_margin: Any = None,
-        group: Any = None,
+        eval_set: object = None,
+        base_margin: ArrayLike | None = None,
+        group: ArrayLike | None = None,
     ) -> Self:
         """Train, and keep the result as `model_`. The arguments mean what they do in `jb.fit`."""
-        with self._peers().together():
+        devices = devices_for(self.mesh)
+        with devices.failing_together():
             X = _as_table(X, self)
             check_aligned(
                 X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, group=group
@@ -87,9 +93,9 @@ class _Booster(BaseEstimator):
         options = self.get_params(deep=False) | {"loss": loss}
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
             seed = check_random_state(self.random_state).randint(2**31 - 1)
-            options["random_state"] = self._peers().poll(seed)[0]
-        rows = {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
-        self.model_ = self._finish(fit(X=X, y=y, eval_set=eval_set, **rows, **options))
+            options["random_state"] = int(devices.concatenate(np.array([seed]))[0])
+        options |= {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
+        self.model_ = self._finish(fit(X=X, y=y, eval_set=eval_set, **options))
         return self
 
     @property
@@ -103,7 +109,7 @@ class _Booster(BaseEstimator):
         gain = self._fitted().feature_importance("gain")
         return gain / (gain.sum() or 1)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Losses, schedules and metrics are often lambdas or closures, which `pickle` cannot store.
 
         Nothing can store a mesh's devices, so the copy has no mesh.
@@ -112,8 +118,9 @@ class _Booster(BaseEstimator):
         parameters = {name: state.pop(name) for name in self.get_params(deep=False)}
         return state | {"parameters": cloudpickle.dumps(parameters | {"mesh": None})}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(cloudpickle.loads(state.pop("parameters")) | state)
+    def __setstate__(self, state: dict[str, object]) -> None:
+        parameters = cloudpickle.loads(state.pop("parameters"))
+        super().__setstate__(parameters | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
@@ -123,7 +130,7 @@ class _Booster(BaseEstimator):
         tags.input_tags.allow_nan = True
         return tags
 
-    def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
+    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
         """The loss, with y and the validation set as that loss reads them."""
         raise NotImplementedError
 
@@ -131,14 +138,11 @@ class _Booster(BaseEstimator):
         """The model with whatever the estimator records in it."""
         return model
 
-    def _peers(self) -> Peers:
-        return Shards.of(self.mesh).peers
-
     def _fitted(self) -> Model:
         check_is_fitted(self)
         return self.model_
 
-    def _checked(self, X: Any) -> Any:
+    def _checked(self, X: object) -> object:
         """X for prediction. A frame's columns are found by name, so their order is not checked."""
         X = _as_table(X, self)
         if isinstance(X, np.ndarray) or self.model_.schema.names is None:
@@ -157,20 +161,22 @@ class JaxBoostRegressor(RegressorMixin, _Booster):
         model_: the fitted `Model`.
     """
 
-    def predict(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
+    def predict(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Predictions through the loss's link: `(n,)`, or `(n, K)` for a loss with K outputs."""
         return self._fitted().predict(self._checked(X), base_margin=base_margin)
 
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[np.ndarray]:
+    def staged_predict(
+        self, X: object, *, base_margin: ArrayLike | None = None
+    ) -> Iterator[np.ndarray]:
         """The predictions after each round."""
         return self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> float:
         """R² of the predictions, whatever the loss."""
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
-    def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
+    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
         if self.loss is None:
             return losses.squared(), column_or_1d(y, warn=True), eval_set
         return as_loss(self.loss), y, eval_set
@@ -190,43 +196,46 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         model_: the fitted `Model`.
     """
 
-    def predict(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
+    def predict(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """The likeliest labels."""
         return self._labels(self.decision_function(X, base_margin=base_margin))
 
-    def predict_proba(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
+    def predict_proba(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Probabilities `(n, K)`, in the order of `classes_`."""
         return _probabilities(self._fitted().predict(self._checked(X), base_margin=base_margin))
 
-    def decision_function(self, X: Any, *, base_margin: Any = None) -> np.ndarray:
+    def decision_function(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Raw scores `(n, K)`; for two classes `(n,)`, positive in favour of `classes_[1]`."""
-        return _decision(
-            self._fitted().predict(self._checked(X), raw=True, base_margin=base_margin)
-        )
+        scores = self._fitted().predict(self._checked(X), raw=True, base_margin=base_margin)
+        return _decision(scores)
 
-    def staged_predict(self, X: Any, *, base_margin: Any = None) -> Iterator[np.ndarray]:
+    def staged_predict(
+        self, X: object, *, base_margin: ArrayLike | None = None
+    ) -> Iterator[np.ndarray]:
         """The labels after each round."""
         stages = self._fitted().staged_predict(self._checked(X), raw=True, base_margin=base_margin)
         return map(self._labels, map(_decision, stages))
 
-    def staged_predict_proba(self, X: Any, *, base_margin: Any = None) -> Iterator[np.ndarray]:
+    def staged_predict_proba(
+        self, X: object, *, base_margin: ArrayLike | None = None
+    ) -> Iterator[np.ndarray]:
         """The probabilities after each round."""
-        return map(
-            _probabilities, self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
-        )
+        stages = self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
+        return map(_probabilities, stages)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy of the predicted labels."""
         check_aligned(X=X, y=y, sample_weight=sample_weight)
         return super().score(X, y, sample_weight)
 
-    def _task(self, y: Any, eval_set: Any) -> tuple[Loss, Any, Any]:
+    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
         y = column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         local, codes = np.unique(y, return_inverse=True)
-        others = self._peers().poll(local.tolist())
-        classes = local if len(others) == 1 else np.unique(np.concatenate(others))
+        classes, devices = local, devices_for(self.mesh)
+        if devices.n_processes > 1:  # an array of Python objects cannot be sent
+            classes = np.unique(devices.concatenate(np.array(local.tolist())))
         self.classes_ = _continued_classes(classes, self.init_model)
         if len(self.classes_) == 1:
             raise ValueError(
@@ -240,7 +249,7 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         schema = dataclasses.replace(model.schema, classes=_class_labels(self.classes_))
         return dataclasses.replace(model, schema=schema)
 
-    def _encode_eval_set(self, eval_set: Any) -> Any:
+    def _encode_eval_set(self, eval_set: object) -> object:
         if isinstance(eval_set, Dataset):
             eval_set = copy.copy(eval_set)
             codes = self._codes(eval_set.rows.y)
@@ -250,7 +259,7 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
             return eval_set[0], self._codes(eval_set[1])
         return eval_set
 
-    def _codes(self, y: Any) -> np.ndarray:
+    def _codes(self, y: object) -> np.ndarray:
         code = {label: k for k, label in enumerate(self.classes_.tolist())}
         labels = column_or_1d(y).tolist()
         if unknown := set(labels) - code.keys():
@@ -261,12 +270,11 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         return np.array([code[label] for label in labels])
 
     def _labels(self, decision: np.ndarray) -> np.ndarray:
-        return self.classes_[
-            decision.argmax(1) if decision.ndim == 2 else (decision > 0).astype(int)
-        ]
+        codes = decision.argmax(1) if decision.ndim == 2 else (decision > 0).astype(int)
+        return self.classes_[codes]
 
 
-def _as_table(X: Any, estimator: BaseEstimator) -> Any:
+def _as_table(X: object, estimator: BaseEstimator) -> object:
     """Frames stay as they are, so that their categories reach the trees."""
     if isinstance(from_native("X", X), nw.DataFrame):
         return X
@@ -293,7 +301,7 @@ def _continued_classes(classes: np.ndarray, init_model: Model | None) -> np.ndar
     return np.array(known, classes.dtype if classes.dtype.kind in "OmM" else None)
 
 
-def _class_loss(given: Loss | Callable[..., Any] | None, n_classes: int) -> Loss:
+def _class_loss(given: Loss | Callable[..., Array] | None, n_classes: int) -> Loss:
     if given is None:
         return losses.logistic() if n_classes == 2 else losses.softmax(n_classes)
     usual = 1 if n_classes == 2 else n_classes
@@ -308,9 +316,8 @@ def _class_loss(given: Loss | Callable[..., Any] | None, n_classes: int) -> Loss
             f'A classifier\'s loss needs link="sigmoid" or "softmax" for probabilities; got '
             f"{loss.link!r}."
         )
-    return dataclasses.replace(
-        loss, link=loss.link or ("sigmoid" if loss.n_outputs == 1 else "softmax")
-    )
+    usual_link = "sigmoid" if loss.n_outputs == 1 else "softmax"
+    return dataclasses.replace(loss, link=loss.link or usual_link)
 
 
 def _decision(scores: np.ndarray) -> np.ndarray:

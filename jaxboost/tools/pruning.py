@@ -84,9 +84,8 @@ def prune(
         if held_out.weight[rows] @ (as_leaf - errors[rows]) <= 0:
             kept[s], errors[rows] = False, as_leaf
             value[tree.parent[s]], weight[tree.parent[s]] = mean, train.weight[train_rows].sum()
-    return _with_splits(
-        dataclasses.replace(tree, value=value, weight=weight), _reachable(tree.parent, kept)
-    )
+    merged = dataclasses.replace(tree, value=value, weight=weight)
+    return _with_splits(merged, _reachable(tree.parent, kept))
 
 
 def _goes_left(tree: Forest, split: int, x: np.ndarray, categorical: bool) -> np.ndarray:
