@@ -67,6 +67,8 @@ class Leaves:
 
     def spread(self, values: Array, dtype: DTypeLike | None = None) -> Array:
         """Each row's value [outputs, rows], from the leaves' [outputs, leaves]."""
+        if jnp.shape(values)[1:] != (self.capacity,):
+            raise ValueError(f"leaves.spread takes [outputs, leaves]; got {jnp.shape(values)}.")
         return spread(jnp.asarray(values, dtype), self.trees.leaf)
 
     def of_tree(self, k: Array) -> Self:

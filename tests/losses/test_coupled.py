@@ -8,11 +8,9 @@ from common import regression, table
 from numpy.testing import assert_allclose
 
 import jaxboost as jb
+from jaxboost.data.groups import bucket_shapes
 from jaxboost.data.rows import Rows
-from jaxboost.objectives.binding import bind
-from jaxboost.objectives.bucketing import shelf_shapes
-from jaxboost.sharding.deal import Deal
-from jaxboost.sharding.peers import ALONE
+from jaxboost.training.initialize import initialize, new_runner
 
 
 def pairwise(y, f, mask):
@@ -27,13 +25,10 @@ def centred(y, f):
 
 def derivatives(loss, y, f, **rows):
     with jax.enable_x64(True):
-        objective = bind(
-            loss, Rows.of(table(y), y, **rows), np.dtype(float), Deal.whole(len(y)), {}
-        )
-        return [
-            np.asarray(part)[0]
-            for part in jax.jit(lambda o, f: o.derivatives(f))(objective, f[None])
-        ]
+        rows = Rows.of(table(y), y, **rows)
+        bound = initialize(loss, rows, np.dtype(float), new_runner(), init=0).bound
+        g, h = jax.jit(lambda o, f: o.derivatives(f))(bound.objective, bound.put_scores(f[:, None]))
+    return [np.asarray(part)[0, : len(y)] for part in (g, h)]
 
 
 def test_group_derivatives_are_the_true_ones_even_where_scores_tie():
@@ -57,7 +52,7 @@ def test_a_batch_gets_the_diagonal_and_not_the_row_sum(n, tolerance):
 def test_one_long_group_does_not_pad_the_others():
     group = np.repeat(np.arange(5001), [4000] + [8] * 5000)
     assert (
-        sum(count * length**2 for count, length in shelf_shapes([group], ALONE).values())
+        sum(count * length**2 for count, length in bucket_shapes([np.bincount(group)]).values())
         < 1.1 * 4000**2
     )
 

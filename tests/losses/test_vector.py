@@ -8,8 +8,8 @@ from common import STUMP, regression, softmax, table
 from numpy.testing import assert_allclose
 
 import jaxboost as jb
-from jaxboost.methods import searched
-from jaxboost.training import driver
+from jaxboost.methods import exact
+from jaxboost.training import compiling
 
 squares = jb.Loss(lambda y, f: 0.5 * jnp.sum((y - f) ** 2), n_outputs=3)
 
@@ -161,7 +161,7 @@ def test_reading_only_the_unfinished_leaves_rows_changes_nothing(monkeypatch):
         {"n_estimators": 5, "subsample": 0.8, "learning_rate": 0.7},
     )
     expected = jb.fit(softmax, X, y, **options).predict(X)
-    monkeypatch.setattr(driver, "_compiled", type(driver._compiled)())
-    monkeypatch.setattr(searched, "_COSTLY_OUTPUTS", 2)
-    monkeypatch.setattr(searched, "_COSTLY_SCORES", 1)
+    monkeypatch.setattr(compiling, "_compiled", type(compiling._compiled)())
+    monkeypatch.setattr(exact, "COSTLY_OUTPUTS", 2)
+    monkeypatch.setattr(exact, "COSTLY_SCORES", 1)
     assert_allclose(jb.fit(softmax, X, y, **options).predict(X), expected, atol=1e-9)

@@ -6,7 +6,6 @@ from numpy.testing import assert_array_equal
 
 import jaxboost as jb
 from examples.methods.accelerated import accelerated
-from jaxboost import shapes
 from jaxboost.model import container, file
 
 X, Y = regression()
@@ -57,7 +56,7 @@ def test_a_killed_fit_resumes_to_the_same_bits(tmp_path, loss, options):
     )  # the best round came before the checkpoint
 
 
-def test_it_resumes_after_init_model_under_other_padding_and_to_any_length(tmp_path, monkeypatch):
+def test_it_resumes_after_init_model_and_to_any_length(tmp_path):
     first = jb.fit(squared, X, Y, n_estimators=3)
     fit(tmp_path, init_model=first, subsample=0.5)
     assert sorted(path.name for path in tmp_path.iterdir()) == [
@@ -65,7 +64,6 @@ def test_it_resumes_after_init_model_under_other_padding_and_to_any_length(tmp_p
         "round-10.0.state",
     ]
     assert jb.load(tmp_path / "round-10.0.jaxboost").n_estimators == 13
-    monkeypatch.setattr(shapes.padded_rows, "_given", [1024])
     for rounds in (4, 17):
         whole = jb.fit(squared, X, Y, init_model=first, subsample=0.5, n_estimators=rounds)
         assert file.encode(
@@ -138,6 +136,29 @@ def test_a_fit_that_starts_out_the_same_is_refused_too(tmp_path, first, second, 
     fit(tmp_path, **first)
     with pytest.raises(ValueError, match=f"Cannot resume.*{named}"):
         fit(tmp_path, **first | second)
+
+
+def capped(limit):
+    """Where every residual is under the limit, this is the squared loss."""
+    return lambda y, f: jnp.where(abs(y - f) < limit, squared(y, f), limit * abs(y - f))
+
+
+def newton_capped_at(limit):
+    def leaf(round, leaves):
+        return jnp.clip(jb.methods.newton_leaves(round, leaves), -limit, limit)
+
+    return jb.Method(jb.methods.newton_splits, leaf)
+
+
+@pytest.mark.parametrize(
+    ("option", "make", "named"),
+    [("loss", capped, "loss"), ("method", newton_capped_at, "method's rules")],
+)
+def test_an_edit_is_refused_even_if_it_changes_no_value_so_far(tmp_path, option, make, named):
+    whole = fit(tmp_path, **{option: make(50.0)})
+    assert_array_equal(fit(tmp_path, **{option: make(50.0)}).predict(X), whole.predict(X))
+    with pytest.raises(ValueError, match=f"Cannot resume.*{named}"):
+        fit(tmp_path, **{option: make(20.0)})
 
 
 def test_a_damaged_checkpoint_and_misuse_are_refused(tmp_path):

@@ -16,7 +16,7 @@ from common import regression, squared
 from numpy.testing import assert_array_equal
 
 import jaxboost as jb
-from jaxboost.training import driver
+from jaxboost.training import compiling
 
 
 @pytest.fixture
@@ -67,6 +67,20 @@ def test_numbers_args_and_other_folds_compile_nothing(compilations):
     assert not compilations
 
 
+def test_an_edited_loss_does_not_compile_growth(monkeypatch):
+    X, y = regression()
+    jb.fit(squared, X, y, n_estimators=1)
+    compiled, lower = [], compiling.Runner._lower
+
+    def note(self, stage, *rest):
+        compiled.append(stage.__name__)
+        return lower(self, stage, *rest)
+
+    monkeypatch.setattr(compiling.Runner, "_lower", note)
+    jb.fit(lambda y, f: abs(y - f) * 1.2345, X, y, n_estimators=1)
+    assert compiled == ["_evaluate", "differentiate", "update"]
+
+
 def test_a_users_rule_is_used_as_it_is_now():
     factor = [1.0]
     method = jb.Method(
@@ -99,7 +113,7 @@ def test_fifty_fits_leave_nothing_behind():
                 n_estimators=2,
             )
         gc.collect()
-        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays()), len(driver._compiled)
+        return tracemalloc.get_traced_memory()[0], len(jax.live_arrays()), len(compiling._compiled)
 
     fits(2)
     tracemalloc.start()
