@@ -48,6 +48,8 @@ def fit(name, method, **options):
     loss, y = CASES[name]
     group = np.arange(ROWS) // GROUP if loss.over == "group" else None
     options = {"learning_rate": RATE, "reg_lambda": LAMBDA} | options
+    if name in PIECEWISE_LINEAR:
+        options["init"] = 0  # the best constant lies on a kink, where g has no one value
     return jb.fit(
         loss, X, y, group=group, method=method, n_estimators=ROUNDS, max_depth=2, **options
     )
