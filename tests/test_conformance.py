@@ -130,7 +130,8 @@ def has_right_leaves(name, method, start, tree):
     if method in ("auto", "treeboost"):
         multiples = 2 ** np.linspace(-2, 2, 17)
         trees = (tree * output for output in np.eye(loss.n_outputs))
-        return all(0.75 < best_multiple(name, start, one, multiples) < 1.5 for one in trees)
+        # Within √2 either way, since "auto" lets a Newton step stand that leaves 0.4 of the slope.
+        return all(0.7 < best_multiple(name, start, one, multiples) < 1.42 for one in trees)
     g, h = finite_differences(name, tuple(start[0]))
     if loss.curvature is not None:
         h = np.asarray(jax.vmap(loss.curvature)(y, start))
