@@ -56,7 +56,9 @@ class Task:
     def of(cls, job: Job, folders: list[Path]) -> "Task":
         X, y = job.table(folders)
         n = len(X) * 4 // 5
-        train, test = (jax.tree.map(lambda x, s=s: x[s], (X, y)) for s in (slice(n), slice(n, None)))
+        train, test = (
+            jax.tree.map(lambda x, s=s: x[s], (X, y)) for s in (slice(n), slice(n, None))
+        )
         weight = np.random.default_rng(0).uniform(0.5, 2, n) if job.weighted else None
         return cls(job, *train, test, weight, {"n_estimators": 100, "max_depth": 6, **job.options})
 
@@ -68,11 +70,15 @@ class Task:
         if X is self.X:
             return X.astype(dict.fromkeys(names, "category"))
         known = {name: self.X[name].astype("category").dtype for name in names}
-        return X.assign(**{k: X[k].where(X[k].isin(t.categories)) for k, t in known.items()}).astype(known)
+        return X.assign(
+            **{k: X[k].where(X[k].isin(t.categories)) for k, t in known.items()}
+        ).astype(known)
 
     @property
     def monotone(self) -> list[int]:
-        return [self.options.get("monotone_constraints", {}).get(j, 0) for j in range(self.X.shape[1])]
+        return [
+            self.options.get("monotone_constraints", {}).get(j, 0) for j in range(self.X.shape[1])
+        ]
 
     def test_loss(self, predict: Predict) -> float:
         """The mean loss; for ranking, where the peers minimise other losses, 1 − NDCG@10."""
@@ -158,7 +164,10 @@ def bonsai(task: Task) -> Predict | None:
 
     options, objective = task.options, task.job.objective
     settings: dict[str, Any] = {"n_iters": options["n_estimators"], "learning_rate": 0.1}
-    settings |= {"max_depth": options["max_depth"] or 64, "max_leaves": options.get("max_leaves", 0)}
+    settings |= {
+        "max_depth": options["max_depth"] or 64,
+        "max_leaves": options.get("max_leaves", 0),
+    }
     settings |= {"grower": "leafwise" if "max_leaves" in options else "depthwise", "max_bin": 255}
     settings["params"] = {"tree.feature_fraction": options.get("colsample_bytree", 1.0)}
     if "subsample" in options:
@@ -196,7 +205,11 @@ def peers_for(task: Task) -> dict[str, Callable[[], Predict | None]]:
         peers |= {"LightGBM": lightgbm, "quantized": functools.partial(lightgbm, quantized=True)}
     coded = task.with_categories(task.X)
     has_categories = isinstance(coded, pd.DataFrame) and coded.select_dtypes("category").size
-    if bonsai_name and importlib.util.find_spec("bonsai") and not (has_categories or task.job.validated):
+    if (
+        bonsai_name
+        and importlib.util.find_spec("bonsai")
+        and not (has_categories or task.job.validated)
+    ):
         peers["bonsai"] = bonsai
     if task.job.interface == "compare":
         return {name: functools.partial(as_compared, peer, task) for name, peer in peers.items()}
@@ -212,7 +225,11 @@ def race(task: Task, repeats: int) -> tuple[dict[str, float], dict[str, float]]:
     losses = {}
     for repeat in range(repeats):
         for name, fit in fits.items():
-            if repeat and name in peers and seconds[name][0] > OUT_OF_THE_RACE * min(seconds[p][0] for p in peers):
+            if (
+                repeat
+                and name in peers
+                and seconds[name][0] > OUT_OF_THE_RACE * min(seconds[p][0] for p in peers)
+            ):
                 continue
             time.sleep(0.02)  # until the last contestant's threads have stopped spinning
             began = time.perf_counter()
@@ -229,7 +246,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("jobs", nargs="*", default=list(JOBS), help=", ".join(JOBS))
     arguments = parser.parse_args()
-    versions = {name: importlib.import_module(name).__version__ for name in ("jax", "xgboost", "lightgbm")}
+    versions = {
+        name: importlib.import_module(name).__version__ for name in ("jax", "xgboost", "lightgbm")
+    }
     print(versions)
     names = ["jaxboost", "XGBoost", "LightGBM", "quantized", "bonsai"]
     print("| job |", " | ".join(names), "| speed | test loss |\n" + "|---" * 8 + "|")
@@ -240,7 +259,10 @@ def main() -> None:
         ratios[job] = seconds[fastest] / seconds["jaxboost"]
         times = " | ".join(f"{seconds[name]:.3f}" if name in seconds else "" for name in names)
         excess = (losses["jaxboost"] - losses[fastest]) / abs(losses[fastest])
-        print(f"| {job} | {times} | {ratios[job]:.2f}× | {'' if np.isnan(excess) else f'{excess:+.1%}'} |", flush=True)
+        print(
+            f"| {job} | {times} | {ratios[job]:.2f}× | {'' if np.isnan(excess) else f'{excess:+.1%}'} |",
+            flush=True,
+        )
     worst = min(ratios, key=ratios.__getitem__)
     mean = np.exp(np.mean(np.log(list(ratios.values()))))
     print(f"Geometric mean {mean:.2f}×; the worst is {worst}, at {ratios[worst]:.2f}×.")

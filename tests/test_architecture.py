@@ -50,7 +50,10 @@ def test_imports_run_one_way():
 
 def test_the_core_imports_only_the_kernels_and_can_be_read_in_an_hour():
     core = {name: others for name, others in imports().items() if name.startswith("core")}
-    assert {other.split(".")[0] for others in core.values() for other in others} == {"core", "kernels"}
+    assert {other.split(".")[0] for others in core.values() for other in others} == {
+        "core",
+        "kernels",
+    }
     files = [*(PACKAGE / "core").glob("*.py"), PACKAGE / "methods" / "textbook.py"]
     assert sum(len(path.read_text("utf-8").splitlines()) for path in files) < 1500
 

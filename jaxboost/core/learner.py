@@ -1,7 +1,8 @@
 """The two halves of a base learner: a grower finds its shape, and a learner then fits its values."""
 
 import dataclasses
-from typing import Protocol, Self
+from collections.abc import Callable
+from typing import Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,8 @@ from jaxboost.core.grow import GrownTree
 from jaxboost.core.method import Basis, Method, Round
 from jaxboost.core.objective import PyTree
 from jaxboost.kernels.interface import Kernels
+
+Rule = TypeVar("Rule", bound=Callable[..., Array])
 
 
 class Grower(Protocol):
@@ -33,7 +36,7 @@ class Learner(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Leaves:
-    """The leaves of one tree; or in a `Proposal`, of each of the round's trees.
+    """The leaves of one tree; or in a `Proposal` and for `joint_leaves`, of each of the round's trees.
 
     Arrays over leaves have a fixed length, `capacity`. The leaves past `count` hold no rows.
     """
@@ -97,4 +100,11 @@ class TreeLearner:
         return Leaves(trees, lax.map(weigh_leaves, trees.leaf), round.sampled, kernels)
 
     def fit(self, method: Method, round: Round, leaves: Leaves) -> Array:
-        return jnp.where(jnp.arange(leaves.capacity) < leaves.count, method.leaf(round, leaves), 0)
+        in_use = jnp.arange(leaves.capacity) <= leaves.trees.tree.n_splits[:, None]
+        return jnp.where(in_use, method.leaf(round, leaves), 0)
+
+
+def joint_leaves(rule: Rule) -> Rule:
+    """Marks a leaf rule as one that is called once a round, with every output and every tree."""
+    rule.joint = True  # type: ignore[attr-defined]
+    return rule

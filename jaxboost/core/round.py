@@ -65,7 +65,9 @@ def update(
     config, learner = problem.config, problem.learner
     round = begin_round(problem, state, sample, rate, gradients)
     basis = learner.basis(round, trees)
-    if values is None:
+    if values is None and config.joint_leaves:
+        values = learner.fit(config.method, prepared(config, round), basis)
+    elif values is None:
         values = for_each_tree(
             config, round, lambda k, own: learner.fit(config.method, own, basis.of_tree(k))
         )
@@ -119,10 +121,14 @@ def begin_round(
 
 def for_each_tree(config: Config, round: Round, rule: Callable[[Array, Round], PyTree]) -> PyTree:
     """Stacks rule(k, tree k's view of the round) over the round's trees."""
-    round = config.method.prepare(round) if config.method.prepare else round
+    round = prepared(config, round)
     if config.vector_leaves:
         return jax.tree.map(lambda x: x[None], rule(round.outputs[0], round))
     return lax.map(lambda k: rule(k, round.for_output(k)), round.outputs)
+
+
+def prepared(config: Config, round: Round) -> Round:
+    return config.method.prepare(round) if config.method.prepare else round
 
 
 def grow_in_turn(
@@ -165,6 +171,7 @@ class Config:
     uses_h: bool  # if not, h is never computed
     vector_leaves: bool  # one tree for all the outputs, and not one for each
     sequential: bool
+    joint_leaves: bool  # see `learner.joint_leaves`
 
 
 class Problem(NamedTuple):

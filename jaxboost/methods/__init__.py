@@ -1,7 +1,7 @@
 """Boosting methods, and the public parts that they are made of."""
 
 from jaxboost.core.criterion import Criterion
-from jaxboost.core.learner import Leaves
+from jaxboost.core.learner import Leaves, joint_leaves
 from jaxboost.core.method import Method, Proposal, Round, Step, full_step, search_step
 from jaxboost.methods.design import Design
 from jaxboost.methods.exact import exact_leaves
@@ -34,6 +34,7 @@ __all__ = [
     "gradient_leaves",
     "gradient_splits",
     "hybrid",
+    "joint_leaves",
     "natural",
     "natural_gradient",
     "newton",

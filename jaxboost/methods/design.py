@@ -77,9 +77,8 @@ class Design:
 
         b = jnp.zeros((*g.shape[:2], len(self.penalty)))
         A = jnp.zeros(b.shape + b.shape[1:])
-        return across(
-            lax.scan(add, (A, b), (blocks(self.columns), blocks(g), blocks(curvature)))[0]
-        )
+        sums, _ = lax.scan(add, (A, b), (blocks(self.columns), blocks(g), blocks(curvature)))
+        return jax.tree.map(self.kernels.psum, sums)
 
 
 @jax.tree_util.register_dataclass

@@ -19,8 +19,10 @@ class MonotoneLearner(TreeLearner):
     monotone: Array  # [features]: +1, −1 or 0
 
     def fit(self, method: Method, round: Round, leaves: Leaves) -> Array:
-        tree = jax.tree.map(lambda x: x[0], leaves.trees.tree)
-        return enforce(tree, super().fit(method, round, leaves), leaves.weight[0], self.monotone)
+        values = super().fit(method, round, leaves)
+        by_tree = values.reshape(len(leaves.weight), -1, leaves.capacity)
+        each = leaves.trees.tree, by_tree, leaves.weight
+        return lax.map(lambda one: enforce(*one, self.monotone), each).reshape(values.shape)
 
 
 class Subtrees(NamedTuple):

@@ -3,21 +3,23 @@
 import dataclasses
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxboost.core.criterion import Criterion, diagonal
-from jaxboost.core.learner import Leaves
+from jaxboost.core.learner import Leaves, joint_leaves
 from jaxboost.core.method import Proposal, Round, Step, finite, search_step
 from jaxboost.kernels.linalg import solve
 from jaxboost.methods.exact import quadratic_model, search_leaves
-from jaxboost.objectives.rows import TracedRowObjective
+from jaxboost.objectives.rows import MANY_OUTPUTS, TracedRowObjective
 
 CURVATURE_FLOOR = 0.1  # of the mean |h|, added to every row's
 WOLFE = 0.45  # over 1/e, the share of the slope that a Newton step leaves on an exponential tail
 TOLERANCE = 0.03
 MAX_HALVINGS = 12
+MAX_CUTS = 8
 
 
 class AutoState(NamedTuple):
@@ -56,8 +58,7 @@ def _smoothed_gradient(round: Round, no_curvature: Array) -> Array:
     the same leaf.
     """
     objective = round.objective
-    kinked = isinstance(objective, TracedRowObjective) and objective.loss.has_kinks
-    if not (kinked and isinstance(round.state, AutoState)):
+    if not (_has_kinks(round) and isinstance(round.state, AutoState)):
         return round.g
     reach = round.state.leaf_size[round.outputs]
 
@@ -72,19 +73,22 @@ def _smoothed_gradient(round: Round, no_curvature: Array) -> Array:
     return jnp.where(wanted, lax.map(blended, jnp.arange(len(round.g))), round.g)
 
 
+@joint_leaves
 def safe_leaves(round: Round, leaves: Leaves) -> Array:
     """The Newton step where the loss confirms it, and else the first minimum of the loss + ½λv².
 
     Shrinkage throws most of a step away, so the smaller the rate, the looser the search. At rate 1
-    it is exact.
+    it is exact. Many outputs of a smooth loss are checked together; see `_checked_together`.
     """
     round = dataclasses.replace(round, g=finite(round.g))
     slack = jnp.clip(1 - round.learning_rate, 0, 1)
     wolfe, tolerance = WOLFE * slack, TOLERANCE * slack
-    separable = round.objective.separable
-    if separable and len(round.g) > 1 and round.h.ndim == 2:
-        outputs = jnp.arange(len(round.g))
-        return lax.map(lambda k: safe_leaves(round.for_output(k), leaves)[0], outputs)
+    separable, outputs = round.objective.separable, len(round.g)
+    if outputs > 1 and round.h.ndim == 2 and (separable or len(leaves.weight) > 1):
+        if separable and outputs >= MANY_OUTPUTS and not _has_kinks(round):
+            return _checked_together(round, leaves, 1 + slack)
+        one_output = lambda k: safe_leaves(round.for_output(k), leaves.of_tree(k))[0]  # noqa: E731
+        return lax.map(one_output, jnp.arange(outputs))
 
     size = finite(abs(diagonal(round.h)))
     if not separable:  # one step serves all the leaves, so none may run far ahead
@@ -102,24 +106,75 @@ def safe_leaves(round: Round, leaves: Leaves) -> Array:
     return model.step * search_step(round, leaves.spread(model.step), ridge, wolfe, tolerance)
 
 
+def _checked_together(round: Round, leaves: Leaves, allowance: Array) -> Array:
+    """Newton leaves, cut back where they would pass the minimum by more than the `allowance`.
+
+    A search for each of K outputs would cost K² in all. This takes one gradient after the shrunk
+    step of them all, and a secant through each leaf's two slopes estimates its minimum.
+    """
+    objective, rate, reg_lambda = round.objective, round.learning_rate, round.lambda_h[:, None]
+    G, H = leaves.sum(round.g, finite(abs(round.h)))
+    # With no curvature, start from the Polyak step, loss / |g|.
+    polyak = round.mean(abs(round.g)) ** 2 / abs(objective.mean(round.losses))
+    curvature = jnp.where(H + reg_lambda > 0, H + reg_lambda, polyak[:, None] * leaves.weight)
+    newton = finite(-G / jnp.where(curvature > 0, curvature, jnp.inf))
+
+    def summed(scores: Array) -> tuple[Array, Array]:
+        losses = objective.losses(scores)
+        return losses.sum(), losses
+
+    def cut_back(values: Array) -> tuple[Array, Array]:
+        scores = round.scores + leaves.spread(rate * values, round.scores.dtype)
+        g, losses = jax.grad(summed, has_aux=True)(scores)
+        # Reverse mode can leak a NaN from the unused branch of a `where`, which is no overshoot.
+        g = jnp.where(jnp.isfinite(g), objective.weigh(g), round.g)
+        (G_after,) = leaves.sum(jnp.where(jnp.isfinite(losses), g, jnp.nan))
+        G_after += reg_lambda * rate * values
+        used = jnp.where(jnp.isnan(G_after), 10, 1 - finite(G_after) / jnp.where(G == 0, 1, G))
+        uphill = ~(jnp.sum(G_after * values, axis=1) <= 0)
+        return values * allowance * rate / jnp.maximum(used, allowance * rate), uphill.any()
+
+    def again(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        values, overshoots = carry
+        return lax.cond(overshoots, cut_back, lambda values: (values, overshoots), values)
+
+    return lax.fori_loop(0, MAX_CUTS, again, (newton, rate > 0))[0]
+
+
+class Halving(NamedTuple):
+    best: Step
+    rho: Array  # to try next
+    goes_on: Array
+
+
 def safe_step(proposal: Proposal) -> Step:
-    """Halve ρ until the sample's loss does not rise, and reject the trees if it always does."""
+    """Halve ρ until the sample's loss does not rise, and reject the trees if it always does.
+
+    Outputs that were fitted apart can overshoot together, so with several it also halves ρ for as
+    long as that lowers the loss.
+    """
     round, least = proposal.round, proposal.rho / 2**MAX_HALVINGS
+    several = len(round.g) > 1
+    if several:
+        total = round.objective.kernels.total
+        slope = round.learning_rate * total(finite(round.g), proposal.direction).sum()
 
-    def rises(carry: tuple[Step, Array]) -> Array:
-        step, _ = carry
-        return ~(step.change <= 0) & (step.rho > 0)
+    def attempt(old: Halving) -> Halving:
+        rho = jnp.where(old.rho > least, old.rho, 0)
+        step = proposal.take(rho)
+        goes_on = ~(step.change <= 0)
+        if several:
+            better = ~(old.best.change <= jnp.fmin(step.change, 0))
+            # On a parabola, a step that achieves half of the linear fall is not past the minimum.
+            goes_on = better & (goes_on | (step.change > slope * rho / 2))
+            step = jax.tree.map(lambda new, best: lax.select(better, new, best), step, old.best)
+        return Halving(step, rho / 2, goes_on & (rho > 0))
 
-    def attempt(carry: tuple[Step, Array]) -> tuple[Step, Array]:
-        _, rho = carry
-        rho = jnp.where(rho > least, rho, 0)
-        return proposal.take(rho), rho / 2
-
-    one, no_losses = jnp.ones(()), jnp.empty_like(round.losses)
+    one = jnp.ones(())
+    (no_losses,) = round.objective.kernels.empty([round.losses], [proposal.values])
     untried = Step(one, proposal.values, no_losses, one * jnp.inf, round.state, {})
-    first = proposal.rho if len(round.g) == 1 else _without_overshoot(proposal, least)
-    step, _ = lax.while_loop(rises, attempt, (untried, first))
-    return step._replace(state=next_state(proposal))
+    end = lax.while_loop(lambda x: x.goes_on, attempt, Halving(untried, proposal.rho, one > 0))
+    return end.best._replace(state=next_state(proposal))
 
 
 def next_state(proposal: Proposal) -> AutoState:
@@ -130,14 +185,5 @@ def next_state(proposal: Proposal) -> AutoState:
     return AutoState(finite(jnp.sum(weight * size**2, axis=1) / jnp.sum(weight * size, axis=1)))
 
 
-def _without_overshoot(proposal: Proposal, least: Array) -> Array:
-    """Outputs that were fitted apart can overshoot together, so halve ρ while that helps."""
-
-    def halve(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        rho, change, _ = carry
-        new = proposal.take(rho / 2).change
-        return rho / 2, new, (new < change) & (rho / 2 > least)
-
-    start = 2 * proposal.rho, jnp.array(jnp.inf), jnp.array(True)
-    rho, _, _ = lax.while_loop(lambda carry: carry[-1], halve, start)
-    return jnp.minimum(2 * rho, proposal.rho)
+def _has_kinks(round: Round) -> bool:
+    return isinstance(round.objective, TracedRowObjective) and round.objective.loss.has_kinks

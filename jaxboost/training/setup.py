@@ -108,6 +108,8 @@ def prepare(
     config = configure(
         options.rules, options.line_search, options.hessian, options.multi_strategy, loss.n_outputs
     )
+    if linear is not None:
+        config = dataclasses.replace(config, joint_leaves=False)
     params = train.binder.params
     step_sizes = train.put_shared(parameters.first_step_sizes(params))
     rounds = Rounds(
@@ -143,6 +145,7 @@ def configure(
         uses_h=method is not methods.gradient and method is not methods.natural,
         vector_leaves=full or not several or multi_strategy == "multi_output_tree",
         sequential=sequential,
+        joint_leaves=getattr(method.leaf, "joint", False),
     )
 
 

@@ -89,7 +89,10 @@ def test_a_state_can_have_an_entry_for_each_row():
         ({"leaf": lambda r, leaves: r.sum(r.lambda_h)}, "last axis is the rows"),
         ({"step": lambda proposal: 1.0}, "step rule must give a Step"),
         ({"step": lambda p: full_step(p)._replace(state=1.0)}, "step rule.*state like the first"),
-        ({"step": lambda p: full_step(p)._replace(state=jnp.ones(2)), "state": 1}, "keep the shape"),
+        (
+            {"step": lambda p: full_step(p)._replace(state=jnp.ones(2)), "state": 1},
+            "keep the shape",
+        ),
         ({"step": lambda p: full_step(p)._replace(state=0.5), "state": np.int32(1)}, "as a float"),
         ({"step": reporting(lambda round: {"rho": 2.0})}, "diagnostic named 'rho'"),
         ({"step": reporting(lambda round: {"train_loss": 2.0})}, "named 'train_loss'"),

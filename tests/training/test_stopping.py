@@ -20,7 +20,9 @@ X_VALID, Y_VALID = regression(seed=1)
 
 def classify(metric):
     valid = X_VALID, 1.0 * (Y_VALID > 0)
-    return jb.fit(logistic, X, 1.0 * (Y > 0), eval_set=valid, metric=metric, early_stopping_rounds=5)
+    return jb.fit(
+        logistic, X, 1.0 * (Y > 0), eval_set=valid, metric=metric, early_stopping_rounds=5
+    )
 
 
 def test_a_score_of_scikit_learns_is_maximised():
@@ -77,7 +79,9 @@ def test_a_validation_row_that_leaves_the_domain_later_is_named_too():
     row, limit = X_VALID[:, 0].argmax(), np.full(len(Y), 99.0)
     y = {"value": Y_VALID, "limit": np.where(np.arange(len(Y)) == row, 0.5, limit)}
     with pytest.raises(jb.TrainingError, match=f"validation loss is NaN.*row {row},"):
-        jb.fit(loss, X, {"value": Y, "limit": limit}, eval_set=(X_VALID, y), early_stopping_rounds=5)
+        jb.fit(
+            loss, X, {"value": Y, "limit": limit}, eval_set=(X_VALID, y), early_stopping_rounds=5
+        )
 
 
 def test_a_rejected_tree_that_is_not_finite_adds_nothing():

@@ -8,7 +8,7 @@
 namespace jaxboost {
 
 constexpr int64_t kSpanFeatures = 32;  // their bins stay in a core's own cache
-constexpr int64_t kGroup = 4;          // and this many features' bins in the nearest one
+constexpr int64_t kGroup = 4;
 
 // At most kSpanFeatures features, in rising order, and where each one's bins are summed.
 struct Span {
@@ -84,6 +84,7 @@ struct Accumulator {
 
  private:
   static constexpr int64_t kRowsAhead = 16;
+  static constexpr int64_t kCachedBytes = 1 << 19;  // a smaller table needs no prefetching
   static constexpr int64_t kMinQuantized = 1024;  // fewer rows do not pay for unpacking the bins
   static constexpr int64_t kMaxQuantized = 8192;  // more could overflow 64 bits
 
@@ -158,47 +159,40 @@ struct Accumulator {
     }
   }
 
-  // Copies a block of rows side by side, then adds it to a few features at a time, whose bins fit
-  // in the nearest cache. Meanwhile the next block's rows are fetched.
   void AddOneOutput(const int32_t* rows, int64_t n_rows, const Span& span) const {
-    constexpr int64_t kBlock = 2048;
-    Lanes::Vector values[kBlock];
-    Bin copies[kSpanFeatures / kGroup][kBlock + 8][kGroup];  // the 8 parts the groups' cache sets
+    if (!span.contiguous()) {
+      return AddRows(rows, n_rows, span, [&span](const Bin* bin, const Lanes& row) {
+        for (int64_t j = 0; j < span.size; ++j) span.cells[j][bin[span.feature[j]]] += row;
+      });
+    }
+    // Features in whole groups, so that there are few versions of the loop, and then the rest.
+    const int64_t first = span.feature[0], rest = span.size % kGroup;
+    WithSize<kSpanFeatures / kGroup + 1>(span.size / kGroup + 1, [&](auto groups) {
+      constexpr int kWhole = (groups - 1) * kGroup;
+      Lanes* cells[kWhole + kGroup];
+      std::copy_n(span.cells, span.size, cells);
+      AddRows(rows, n_rows, span, [&](const Bin* bin, const Lanes& row) {
+#pragma GCC unroll 32
+        for (int j = 0; j < kWhole; ++j) cells[j][bin[first + j]] += row;
+#pragma GCC unroll 4
+        for (int j = 0; j < kGroup - 1; ++j) {
+          if (j < rest) cells[kWhole + j][bin[first + kWhole + j]] += row;
+        }
+      });
+    });
+  }
+
+  // Calls add(the row's bins, its values) for each row.
+  template <class Add>
+  void AddRows(const int32_t* rows, int64_t n_rows, const Span& span, const Add& add) const {
     const Accumulator self = *this;
-    const int64_t size = span.size, passes = CeilDiv(size, kGroup);
-    const int64_t whole_groups = span.contiguous() ? size / kGroup : 0;
-    const auto prefetch = [&](int64_t i) { self.Prefetch(rows[std::min(i, n_rows - 1)], span); };
-    for (int64_t first = 0; first < n_rows; first += kBlock) {
-      const int64_t count = std::min(kBlock, n_rows - first);
-      const bool scattered = n * features > (1 << 19) && rows[first + count - 1] - rows[first] > 2 * count;
-      for (int64_t i = 0; i < count; ++i) {
-        if (scattered && first == 0) prefetch(i + kRowsAhead);
-        const int64_t row = rows[first + i];
-        const Bin* bin = self.bins + row * self.features;
-        values[i] = self.words && self.words[row] ? self.Unpacked(Widened(self.words[row])).v
-                                                  : Lanes::Vector{1, self.g[row], self.curvature[row], 0};
-        const Bin* run = bin + span.feature[0];
-        for (int64_t k = 0; k < whole_groups; ++k) std::memcpy(copies[k][i], run + k * kGroup, sizeof(copies[k][i]));
-        for (int64_t j = whole_groups * kGroup; j < size; ++j) copies[j / kGroup][i][j % kGroup] = bin[span.feature[j]];
-      }
-      for (int64_t k = 0; k < passes; ++k) {
-        WithSize<kGroup>(size - k * kGroup, [&](auto group_size) {
-          constexpr int kSize = decltype(group_size)::value;
-          Lanes* cells[kSize];
-          for (int j = 0; j < kSize; ++j) cells[j] = span.cells[k * kGroup + j];
-          const bool fetches = scattered && first + kBlock < n_rows;
-          const int64_t stretch = fetches ? kGroup * passes : count;
-          for (int64_t from = 0; from < count; from += stretch) {
-            for (int j = 0; fetches && j < kGroup; ++j) prefetch(first + kBlock + from + k * kGroup + j);
-            for (int64_t i = from, end = std::min(count, from + stretch); i < end; ++i) {
-              const Lanes row{values[i]};
-              uint32_t bin[kSize];
-              for (int j = 0; j < kSize; ++j) bin[j] = copies[k][i][j];
-              for (int j = 0; j < kSize; ++j) cells[j][bin[j]] += row;
-            }
-          }
-        });
-      }
+    const bool fetches = n * features > kCachedBytes;
+    for (int64_t i = 0; i < n_rows; ++i) {
+      if (fetches) self.Prefetch(rows[std::min(i + kRowsAhead, n_rows - 1)], span);
+      const int64_t row = rows[i];
+      const Lanes values = self.words && self.words[row] ? self.Unpacked(Widened(self.words[row]))
+                                                         : Lanes{{1, self.g[row], self.curvature[row], 0}};
+      add(self.bins + row * self.features, values);
     }
   }
 

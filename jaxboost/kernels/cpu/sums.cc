@@ -47,28 +47,33 @@ ffi::Error Total(ffi::ThreadPool pool, Any values, Any weights, ffi::Result<Doub
 // of additions. A row outside the sample goes to a last, unread entry.
 constexpr int kCopies = 4;
 
-template <class Value>
+// Adds kWidth channels, as one vector, to a table [leaves + 1, kCopies, kWidth].
+template <int kWidth, class Value>
 void AddByLeaf(const int32_t* leaf, const uint8_t* sampled, const Value* const* channel, int64_t first, int64_t end,
-               uint32_t leaves, Lanes* table) {
-  const Value *a = channel[0], *b = channel[1], *c = channel[2], *d = channel[3];
-  const auto entry = [&](int64_t r) { return std::min<uint32_t>(leaf[r] | (sampled[r] - 1), leaves) * kCopies; };
-  const auto row = [&](int64_t r) { return Lanes{{double(a[r]), double(b[r]), double(c[r]), double(d[r])}}; };
-  int64_t r = first;
-  for (; r + 8 <= end; r += 8) {
-    uint32_t cells[8];
-    for (int j = 0; j < 8; ++j) cells[j] = entry(r + j) + j % kCopies;
-#pragma GCC unroll 8
-    for (int j = 0; j < 8; ++j) table[cells[j]] += row(r + j);
+               uint32_t leaves, double* table) {
+  typedef double Vector __attribute__((vector_size(8 * kWidth), aligned(8), may_alias));
+  constexpr int64_t kBlock = 64;
+  uint32_t cell[kBlock];
+  double values[kBlock][kWidth];
+  for (; first < end; first += kBlock) {
+    const int64_t n = std::min(kBlock, end - first);
+    for (uint32_t i = 0; i < n; ++i) {
+      cell[i] = std::min<uint32_t>(leaf[first + i] | (sampled[first + i] - 1), leaves) * kCopies + i % kCopies;
+    }
+    for (int64_t i = 0; i < n; ++i) {
+      for (int c = 0; c < kWidth; ++c) values[i][c] = channel[c][first + i];
+    }
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < n; ++i) reinterpret_cast<Vector*>(table)[cell[i]] += *reinterpret_cast<Vector*>(values[i]);
   }
-  for (; r < end; ++r) table[entry(r) + r % kCopies] += row(r);
 }
 
 ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, Flags sampled, ffi::RemainingArgs arrays,
                     ffi::Result<Doubles> out) {
   const int64_t n = Dim(leaf, 0), channels = Dim(*out, 0), leaves = Dim(*out, 1);
   const int64_t block_rows = std::max(kSumRows, 64 * leaves), blocks = CeilDiv(n, block_rows);
-  const int64_t groups = CeilDiv(channels, kLanes);
-  std::vector<double> parts(groups * blocks * leaves * kLanes);
+  const int64_t width = channels < 3 ? channels : kLanes, groups = CeilDiv(channels, width);
+  std::vector<double> parts(groups * blocks * leaves * width);
   WithFloats(*arrays.get<Any>(0), [&](auto* first_array) {
     std::vector<decltype(first_array)> channel;
     for (size_t a = 0; a < arrays.size(); ++a) {
@@ -77,22 +82,30 @@ ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, Flags sampled, ffi::Remaini
         channel.push_back(static_cast<decltype(first_array)>(array.untyped_data()) + c * n);
       }
     }
-    channel.resize(groups * kLanes, channel.back());
+    channel.resize(groups * width, channel.back());
     ParallelFor(pool, ThreadsFor(pool, 2 * n * groups), groups * blocks, [&](int64_t i) {
-      std::vector<double> storage;
-      Lanes* table = AlignedLanes(storage, (leaves + 1) * kCopies);
+      thread_local std::vector<double> storage;
+      double* table = reinterpret_cast<double*>(AlignedLanes(storage, (leaves + 1) * kCopies));
+      std::fill_n(table, (leaves + 1) * kCopies * width, 0.0);
       const int64_t first = i % blocks * block_rows;
-      AddByLeaf(leaf.typed_data(), reinterpret_cast<const uint8_t*>(sampled.typed_data()),
-                &channel[i / blocks * kLanes], first, std::min(n, first + block_rows), leaves, table);
-      auto* part = reinterpret_cast<Lanes*>(parts.data()) + i * leaves;
-      for (int64_t cell = 0; cell < leaves * kCopies; ++cell) part[cell / kCopies] += table[cell];
+      const auto add = [&](auto constant) {
+        constexpr int kWidth = constant;
+        AddByLeaf<kWidth>(leaf.typed_data(), reinterpret_cast<const uint8_t*>(sampled.typed_data()),
+                          &channel[i / blocks * width], first, std::min(n, first + block_rows), leaves, table);
+        double* part = parts.data() + i * leaves * kWidth;
+        for (int64_t l = 0; l < leaves; ++l) {
+          for (int j = 0; j < kCopies * kWidth; ++j) part[l * kWidth + j % kWidth] += table[l * kCopies * kWidth + j];
+        }
+      };
+      if (width == 1) return add(std::integral_constant<int, 1>());
+      width == 2 ? add(std::integral_constant<int, 2>()) : add(std::integral_constant<int, kLanes>());
     });
   });
   std::fill_n(out->typed_data(), channels * leaves, 0.0);
   for (int64_t c = 0; c < channels; ++c) {
     for (int64_t block = 0; block < blocks; ++block) {
-      const double* part = parts.data() + (c / kLanes * blocks + block) * leaves * kLanes + c % kLanes;
-      for (int64_t l = 0; l < leaves; ++l) out->typed_data()[c * leaves + l] += part[l * kLanes];
+      const double* part = parts.data() + (c / width * blocks + block) * leaves * width + c % width;
+      for (int64_t l = 0; l < leaves; ++l) out->typed_data()[c * leaves + l] += part[l * width];
     }
   }
   return ffi::Error::Success();
