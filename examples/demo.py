@@ -8,7 +8,7 @@ import jaxboost as jb
 
 
 def focal(y: Array, f: Array) -> Array:
-    """The logistic loss, faded out for rows that are already well classified. No derivative is needed."""
+    """The logistic loss, faded out for rows that are well classified. It needs no derivative."""
     margin = (2 * y - 1) * f
     return jax.nn.sigmoid(-margin) ** 2 * jax.nn.softplus(-margin)
 
@@ -16,7 +16,8 @@ def focal(y: Array, f: Array) -> Array:
 if __name__ == "__main__":
     X, digit = load_digits(return_X_y=True)
     print(
-        f"Odd or even? Focal loss on {len(X):,} handwritten digits, with every method at one rate.\n"
+        f"Odd or even? Focal loss on {len(X):,} handwritten digits, "
+        "with every method at one rate.\n"
     )
     methods = ["gradient", "hybrid", "newton", "treeboost", "auto"]
     result = jb.compare(focal, X, digit % 2, methods=methods, learning_rate=0.3, max_depth=3)

@@ -47,7 +47,8 @@ def main(seed: int = 0) -> float:
 
     auc, found = roc_auc_score(flipped, harm), flipped[np.argsort(-harm)[: flipped.sum()]].sum()
     print(
-        f"{flipped.sum()} of {len(y)} labels flipped; {found} are among the {flipped.sum()} most harmful rows"
+        f"{flipped.sum()} of {len(y)} labels flipped; "
+        f"{found} are among the {flipped.sum()} most harmful rows"
     )
     print(f"AUC {auc:.3f}")
     return auc

@@ -1,7 +1,7 @@
 """Learn the δ of a Huber loss by descending the validation error.
 
-A tenth of the training targets are gross errors, and the validation targets are clean. It fits trees
-with a large δ, follows the derivative in log δ with their splits held fixed, and fits again.
+A tenth of the training targets are gross errors, and the validation targets are clean. It fits
+trees with a large δ, follows the derivative in log δ with their splits held fixed, and fits again.
 
     python examples/learn_delta.py
 """
@@ -20,7 +20,7 @@ Rows = tuple[np.ndarray, np.ndarray]
 
 
 def pseudo_huber(y: Any, f: Any, delta: Any) -> jax.Array:
-    """Huber's loss with its corners smoothed: r²/2 for a small residual r, and δ·|r| for a large one."""
+    """Huber's loss, smoothed: r²/2 for a small residual r, and δ·|r| for a large one."""
     return delta**2 * (jnp.sqrt(1 + ((y - f) / delta) ** 2) - 1)
 
 

@@ -1,1 +1,1 @@
-"""Reproductions of published boosting experiments, on the public API. `python -m experiments` lists them."""
+"""Reproductions of published boosting experiments. `python -m experiments` lists them."""

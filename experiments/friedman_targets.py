@@ -41,7 +41,7 @@ def target_values(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def sample(target: int, rows: int, noise: str = "normal", noise_size: float = 1) -> Sample:
-    """`rows` to train on and half as many to validate on, with noise of mean size `noise_size` · MAD."""
+    """`rows` to train on and half as many to validate. Noise has mean size `noise_size` · MAD."""
     rng, noisy = np.random.default_rng([target, rows]), rows + rows // 2
     X = rng.normal(size=(noisy + _TEST_ROWS, 10))
     y = target_values(X, np.random.default_rng(target))

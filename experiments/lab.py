@@ -20,7 +20,10 @@ class Lab:
         self.records: list[Record] = []
 
     def measure(self, function: Callable[..., Record], *context: Any, **settings: Any) -> Record:
-        """The settings joined with `function(*context, **settings)`. Only the settings identify a measurement."""
+        """The settings joined with `function(*context, **settings)`.
+
+        Only the settings identify a measurement.
+        """
         key = json.dumps([function.__name__, settings], sort_keys=True)
         path = self._folder / f"{hashlib.sha256(key.encode()).hexdigest()[:20]}.json"
         if self._fresh or not path.exists():

@@ -67,7 +67,7 @@ class Task(NamedTuple):
 
 
 def task(library: Library, name: str, repeat: int, rows: int) -> Task:
-    """The paper's rows for this repeat: `rows` in each part, or a third of the data if that is fewer."""
+    """The paper's rows for this repeat: `rows` in each part, or at most a third of the data."""
     rng = RandomState(200 + 10 * repeat)
     if name in REGRESSIONS:
         family, signal = name.split("_")
@@ -124,7 +124,7 @@ def protocol(
     rates: Sequence[float],
     leaf_limits: Sequence[int],
 ) -> Record:
-    """Tunes the rate, the leaf limit and the rounds; scores by error rate, or for regression by the loss."""
+    """Tunes the rate, leaf limit and rounds. The score is the error rate, or a regression's loss."""
     loss, X, y, split = task(library, dataset, repeat, rows)
     if dataset.startswith("meanscale") and method != "newton":
         leaf_limits = [limit for limit in leaf_limits if limit >= 25]

@@ -1,1 +1,1 @@
-"""Research objectives on the public API. Run one, as in `python losses/tobit.py`, to see what it does."""
+"""Research objectives on the public API. Each runs as a demo, as in `python losses/tobit.py`."""

@@ -1,6 +1,7 @@
-"""The logistic loss, plus a penalty on the gap between two groups' mean predictions (demographic parity).
+"""The logistic loss, plus a penalty on the gap between two groups' mean predictions.
 
-The gap belongs to the whole batch and to no one row. `y["group"]` is 0 or 1, and is needed only to train.
+That is demographic parity. The gap belongs to the whole batch and to no one row.
+`y["group"]` is 0 or 1, and is needed only to train.
 """
 
 import jax

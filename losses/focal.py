@@ -1,7 +1,8 @@
-"""Focal loss (Lin et al., 2017): the logistic loss times (1 − p)^γ, where p is the probability of the true label.
+"""Focal loss (Lin et al., 2017): the logistic loss times (1 − p)^γ.
 
-At given scores, easy rows count for less than under the logistic loss. Training answers by keeping the scores
-small, so its probabilities lie nearer to ½ than the true ones: use them to rank.
+Here p is the probability of the true label. At given scores, easy rows count for less than under
+the logistic loss. Training answers by keeping the scores small, so its probabilities lie nearer to
+½ than the true ones: use them to rank.
 """
 
 import jax

@@ -1,7 +1,7 @@
-"""A mixture density (Bishop, 1994): y is a mixture of normals whose weights, means and scales all vary with x.
+"""A mixture density (Bishop, 1994): normals whose weights, means and scales all vary with x.
 
-It suits targets with several modes, where the mean falls between them. `predict` gives the components'
-logits, then their means, then their scales.
+It suits targets with several modes, where the mean falls between them. `predict` gives the
+components' logits, then their means, then their scales.
 """
 
 import jax

@@ -1,7 +1,8 @@
-"""The newsvendor's cost: order f units before the demand is known, and pay for each one short or left over.
+"""The newsvendor's cost: order f units before the demand is known.
 
-The best order is the demand's quantile at shortage / (shortage + waste). Each row has its own two costs, so no
-single quantile loss gives it. Put the costs among the features too.
+Each unit short or left over has a price. The best order is the demand's quantile at
+shortage / (shortage + waste). Each row has its own two costs, so no single quantile loss gives it.
+Put the costs among the features too.
 """
 
 import jax.numpy as jnp
@@ -16,7 +17,7 @@ def newsvendor(y: dict[str, Array], f: Array) -> Array:
 
 
 def simulate(rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Staples, which cost 4 to run out of and 1 to waste, and perishables, which are the other way round."""
+    """Staples cost 4 to run out of and 1 to waste. Perishables are the other way round."""
     X = rng.uniform(-1, 1, (4000, 3))
     X[:, 2] = staple = X[:, 2] > 0
     demand = rng.gamma(8, 10 + 4 * X[:, 0])

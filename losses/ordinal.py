@@ -1,4 +1,4 @@
-"""Ordinal regression by proportional odds, P(y ≤ k) = sigmoid(cₖ − f), with the cut points c learnt.
+"""Ordinal regression by proportional odds, P(y ≤ k) = sigmoid(cₖ − f), with learnt cuts c.
 
 One tree a round serves every grade. The first cut is 0, since f can absorb any shift.
 """
@@ -25,7 +25,7 @@ def cuts(params: dict[str, Array]) -> Array:
 
 
 def log_probabilities(f: Array, params: dict[str, Array]) -> Array:
-    """Of each grade, for one score. sigmoid(b) − sigmoid(a) is factored, because it cancels in the tails."""
+    """Of each grade, for one score. sigmoid(b) − sigmoid(a) cancels, so it is factored."""
     c = cuts(params)
     over_lower, under_upper = jax.nn.log_sigmoid(f - c), jax.nn.log_sigmoid(c - f)
     width = jnp.log(-jnp.expm1(-jnp.diff(c)))

@@ -1,7 +1,8 @@
 """Tobit regression: a normal outcome that is only seen between limits, with its noise scale learnt.
 
-`y["value"]` is what was recorded. `y["side"]` is −1 where the truth lies at or under it, +1 where it lies at or
-over it, and 0 where it is exact. The model predicts the uncensored mean, which least squares cannot.
+`y["value"]` is what was recorded. `y["side"]` is −1 where the truth lies at or under it, +1 where
+it lies at or over it, and 0 where it is exact. The model predicts the uncensored mean, which
+least squares cannot.
 """
 
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""Zero-inflated Poisson counts (Lambert, 1992): 0 with probability π, and otherwise Poisson with rate μ.
+"""Zero-inflated Poisson counts (Lambert, 1992): 0 with probability π, else Poisson with rate μ.
 
 Each has its own trees, so the model tells rows that never produce a count from rows that rarely do.
 `predict` gives the columns π and μ.

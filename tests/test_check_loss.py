@@ -91,9 +91,8 @@ def test_learnt_parameters_and_dict_targets():
 
 
 def test_a_batch_loss_that_ignores_shifts_has_a_minimum_and_curvature():
-    assert not jb.check_loss(
-        jb.Loss(lambda y, f: len(y) * jnp.var(y - f), over="batch"), Y
-    ).findings
+    loss = jb.Loss(lambda y, f: len(y) * jnp.var(y - f), over="batch")
+    assert not jb.check_loss(loss, Y).findings
 
 
 def test_kinks_between_the_rows_of_a_group():
@@ -101,10 +100,8 @@ def test_kinks_between_the_rows_of_a_group():
         pairs = (y[:, None] > y) & mask[:, None] & mask
         return jnp.sum(pairs * jnp.maximum(0, 1 - (f[:, None] - f)))
 
-    assert (
-        set(jb.check_loss(jb.Loss(hinge, over="group"), Y, group=np.arange(40) // 8).findings)
-        == FLAT_KINK
-    )
+    report = jb.check_loss(jb.Loss(hinge, over="group"), Y, group=np.arange(40) // 8)
+    assert set(report.findings) == FLAT_KINK
 
 
 @pytest.mark.parametrize(

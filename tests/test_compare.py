@@ -1,4 +1,6 @@
 import csv
+import dataclasses
+import time
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,6 +8,7 @@ import pandas as pd
 import polars as pl
 import pytest
 from common import absolute, squared
+from sklearn.metrics import mean_squared_error, r2_score
 
 import jaxboost as jb
 from jaxboost.data.rows import Rows
@@ -28,12 +31,8 @@ def compare(loss=squared, X=X, y=Y, **options):
 
 
 def fit(rows=TRAIN, loss=squared, **options):
-    return jb.fit(
-        loss,
-        X[rows],
-        Y[rows],
-        **{"method": "newton", "eval_set": (X[VALID], Y[VALID])} | SMALL | options,
-    )
+    defaults = {"method": "newton", "eval_set": (X[VALID], Y[VALID])} | SMALL
+    return jb.fit(loss, X[rows], Y[rows], **defaults | options)
 
 
 def test_chooses_on_validation_and_scores_on_test():
@@ -88,6 +87,37 @@ def test_a_metric_tunes_and_scores(patience):
         [absolute_error(Y[TEST], model.predict(X[TEST]))], rel=1e-12
     )
     assert "test absolute_error" in str(result)
+
+
+@pytest.mark.parametrize("patience", [None, 5])
+@pytest.mark.parametrize("metric", [r2_score, jb.Metric(lambda y, p: -mean_squared_error(y, p))])
+def test_a_score_is_better_when_higher(metric, patience):
+    methods = {"slow": {"method": "newton", "learning_rate": 0.001}, "newton": {}}
+    options = {"methods": methods, "grid": {"learning_rate": [0.01, 0.5]}}
+    by_loss = compare(**options, early_stopping_rounds=patience)
+    by_score = compare(**options, early_stopping_rounds=patience, metric=metric)
+    assert by_score.chosen == by_loss.chosen
+    assert by_score.best == "newton"
+    gap = by_score.scores["newton"] - by_score.scores["slow"]
+    assert by_score.differences["slow"] == gap > 0
+    assert "higher is better" in str(by_score)
+
+
+def test_named_and_custom_methods_are_timed_without_tracing(monkeypatch):
+    clock = {"seconds": 0.0}
+    monkeypatch.setattr(time, "perf_counter", lambda: clock["seconds"])
+
+    def slow_to_trace(round, leaves):
+        clock["seconds"] += 1000
+        return jb.methods.newton_leaves(round, leaves)
+
+    def one_second(info):
+        clock["seconds"] += 1
+
+    mine = dataclasses.replace(jb.methods.newton, leaf=slow_to_trace, name="mine")
+    result = compare(methods=["newton", mine], callbacks=[one_second])
+    assert clock["seconds"] > 1000
+    assert [trials[0].seconds_per_round for trials in result.trials.values()] == [1, 1]
 
 
 @pytest.mark.parametrize("metric", [None, absolute_error])
@@ -174,11 +204,8 @@ def test_a_group_loss_is_averaged_over_whole_groups():
         residuals = jnp.where(mask, y - f, 0)
         return jnp.sum(residuals**2) - residuals.sum() ** 2 / mask.sum()
 
-    loss, group, split = (
-        jb.Loss(spread, over="group"),
-        np.arange(200) // 4,
-        np.split(np.arange(200), [120, 160]),
-    )
+    loss, group = jb.Loss(spread, over="group"), np.arange(200) // 4
+    split = np.split(np.arange(200), [120, 160])
     result = compare(loss, group=group, splits=[split])
     valid = jb.Dataset(X[120:160], Y[120:160], group=group[120:160])
     model = fit(split[0], loss, group=group[:120], eval_set=valid, early_stopping_rounds=30)
@@ -214,18 +241,13 @@ def test_splits_are_60_20_20_and_stratified():
     y = np.repeat([0, 1, 2], [185, 10, 5])
     for split in random_splits(Rows.of(X, y), 20, 0):
         assert sorted(np.concatenate(split)) == list(range(200))
-        assert [np.bincount(y[part]).tolist() for part in split] == [
-            [111, 6, 3],
-            [37, 2, 1],
-            [37, 2, 1],
-        ]
+        counts = [np.bincount(y[part]).tolist() for part in split]
+        assert counts == [[111, 6, 3], [37, 2, 1], [37, 2, 1]]
 
 
 def test_splits_of_real_targets_favour_no_row():
-    tested = (
-        np.bincount(np.concatenate([split.test for split in random_splits(Rows.of(X, Y), 500, 0)]))
-        / 500
-    )
+    splits = random_splits(Rows.of(X, Y), 500, 0)
+    tested = np.bincount(np.concatenate([split.test for split in splits])) / 500
     assert tested.min() > 0.1 and tested.max() < 0.3
 
 

@@ -49,6 +49,15 @@ def test_a_comparison_shows_mean_curves_and_paired_differences():
     assert [text.get_text() for text in paired.texts] == ["failed"]
 
 
+def test_a_score_is_marked_and_framed_at_its_highest():
+    trials = {"a": [trial(0.9, [0.5, 0.9, 0.8])], "b": [trial(0.6, [0.5, 0.6, -1e30])]}
+    by_round, _, paired = jb.Comparison(trials, "r2_score", greater_is_better=True).plot().axes
+    low, high = by_round.get_ylim()
+    assert by_round.lines[0].get_markevery() == [1]
+    assert 0 < low < 0.5 and 0.9 < high < 1
+    assert [pytest.approx(0.3)] in [list(line.get_xdata()) for line in paired.lines]
+
+
 def test_a_comparison_in_which_all_failed_still_draws():
     figure = jb.Comparison({"a": [trial(np.nan, [])]}, "loss").plot()
     figure.canvas.draw()

@@ -1,7 +1,7 @@
 """Gradient-regularised Newton boosting (arXiv 2605.00581).
 
-Every row's h grows by λ = floor + √(strength · rms(g)), so a leaf is −G/(H + λW). Far from the minimum
-that is a short gradient step, and near it a Newton step. This λ takes the place of `reg_lambda`.
+Every row's h grows by λ = floor + √(strength · rms(g)), so a leaf is −G/(H + λW). Far from the
+minimum that is a short gradient step, and near it a Newton step. This λ replaces `reg_lambda`.
 """
 
 import dataclasses

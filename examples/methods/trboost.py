@@ -1,4 +1,4 @@
-"""TRBoost, trust-region boosting (arXiv 2209.13791). The paper has no shrinkage: pass `learning_rate=1`.
+"""TRBoost, trust-region boosting (arXiv 2209.13791). It has no shrinkage: pass `learning_rate=1`.
 
 A leaf of n rows is −G/(H + αn + β). α and β grow whenever the loss falls by more or less than its
 quadratic model predicts, and a tree that achieves at most `eta` of the predicted fall is dropped.

@@ -1,4 +1,4 @@
-"""One module for each study. Each has a `Size`, its `DEFAULT` and `FULL` values, and `run(lab, size)`."""
+"""One module for each study, with a `Size`, its `DEFAULT` and `FULL`, and `run(lab, size)`."""
 
 from experiments.studies import (
     accelerated,

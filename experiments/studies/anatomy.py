@@ -1,8 +1,9 @@
 """Our own: is Newton's lead in its splits, its leaves or its step size?
 
 Each contrast changes one thing. The line search ρ gives every method a well-scaled step, so with it
-on both sides, a difference comes from the leaves' relative sizes or from the splits. Sigrist's Newton
-also has its own leaf limit, in equivalent samples, which is a fourth contrast. Scores are test losses.
+on both sides, a difference comes from the leaves' relative sizes or from the splits. Sigrist's
+Newton also has its own leaf limit, in equivalent samples, which is a fourth contrast.
+Scores are test losses.
 """
 
 from collections.abc import Sequence

@@ -1,7 +1,7 @@
 """Friedman 2001: shrinkage, error distributions, five classes and tree size, on random targets.
 
-The paper does not say how the rounds were chosen. Here validation rows choose them: by each method's
-own loss in regression, and by the error rate with five classes.
+The paper does not say how the rounds were chosen. Here validation rows choose them: by each
+method's own loss in regression, and by the error rate with five classes.
 """
 
 from typing import Any, NamedTuple

@@ -123,7 +123,10 @@ def run(lab: Lab, size: Size) -> Report:
             )
         dot_plot(axes, scores)
         axes.axvspan(mean - spread, mean + spread, color="gray", alpha=0.2, linewidth=0)
-    title = "Test NLL: mean ± standard error. Rounds and seconds are medians; the first split includes compiling"
+    title = (
+        "Test NLL: mean ± standard error. "
+        "Rounds and seconds are medians; the first split includes compiling"
+    )
     header = [
         "data",
         "method",

@@ -13,6 +13,7 @@ from jaxboost.core.criterion import Criterion
 from jaxboost.core.learner import Leaves
 from jaxboost.core.method import Method, Proposal, Round, Step
 from jaxboost.core.objective import PyTree
+from jaxboost.jax_compat import is_tracer
 from jaxboost.methods.design import Design
 
 RESERVED_KEYS = ("train_loss", "valid_loss", "valid_metric", "rho", "n_leaves")
@@ -64,6 +65,8 @@ def first_state(method: Method, scores: np.ndarray) -> PyTree:
     def array(leaf: object) -> Array | np.ndarray:
         if isinstance(leaf, Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             return jax.random.clone(leaf)
+        if isinstance(leaf, Array) and is_tracer(leaf):  # `replay` differentiates in the state
+            return leaf
         value = np.array(leaf, float if type(leaf) is int else None)
         if value.dtype.kind not in "biuf":
             raise TypeError(f"A method's state must be a pytree of numbers; it holds {leaf!r}.")

@@ -139,7 +139,7 @@ def _mistakes(one_hot: np.ndarray, shares: np.ndarray) -> np.ndarray:
 
 
 def _one_hot(y: object) -> Callable[[object], np.ndarray]:
-    """Encodes labels by y's classes. object other becomes a row of zeros, which no leaf gets right."""
+    """Encodes labels by y's classes. Any other becomes a row of zeros, which no leaf gets right."""
     classes = np.unique(_labels(y))
     if classes.dtype.kind == "f" and (classes != classes.round()).any():
         raise ValueError(

@@ -2,10 +2,10 @@
 
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from jaxboost.losses.loss import Loss, as_loss
-from jaxboost.methods import NAMED, Method
+from jaxboost.methods import NAMED, Method, natural_gradient
 from jaxboost.training.checkpoint import Checkpoint
 from jaxboost.training.options import Options
 
@@ -16,59 +16,63 @@ class Candidate(NamedTuple):
     """One cell of one method's grid."""
 
     loss: Loss
-    options: dict[str, Any]  # for `fit`
-    cell: dict[str, Any]  # those that came from the grid
+    options: dict[str, object]  # for `fit`
+    cell: dict[str, object]  # those that came from the grid
+    earlier_rounds: int  # of its `init_model`
 
 
-def candidates(
-    loss: Loss, methods: Any, grid: Any, options: Mapping[str, Any]
+def candidates_by_label(
+    loss: Loss, methods: object, grid: object, options: Mapping[str, object]
 ) -> dict[str, list[Candidate]]:
     """A label's own options win over the shared grid, and its own grid replaces that."""
-    found = {}
-    for label, own in _labelled(methods).items():
-        shared = {name: values for name, values in _checked_grid(grid).items() if name not in own}
-        cells = _cells(_checked_grid(own.pop("grid")) if "grid" in own else shared)
-        found[label] = [_candidate(loss, options, own, cell) for cell in cells]
-    return found
+    shared_grid, candidates = _checked_grid(grid), {}
+    for label, overrides in _labelled(methods).items():
+        if "grid" in overrides:
+            label_grid = _checked_grid(overrides.pop("grid"))
+        else:
+            label_grid = {name: x for name, x in shared_grid.items() if name not in overrides}
+        label_options = {**options, **overrides}
+        candidates[label] = [_candidate(loss, label_options, cell) for cell in _cells(label_grid)]
+    return candidates
 
 
-def _labelled(methods: Any) -> dict[str, dict[str, Any]]:
+def _labelled(methods: object) -> dict[str, dict[str, object]]:
     if isinstance(methods, Mapping):
-        pairs = [(str(label), _own_options(label, own)) for label, own in methods.items()]
+        pairs = [(str(label), _overrides(label, entry)) for label, entry in methods.items()]
     elif isinstance(methods, Iterable) and not isinstance(methods, str):
         pairs = [(m.name if isinstance(m, Method) else str(m), {"method": m}) for m in methods]
     else:
         raise TypeError(
             f"methods must be a list of methods, or a dict from label to options; got {methods!r}."
         )
-    if not pairs or len(dict(pairs)) < len(pairs):
+    labels = [label for label, _ in pairs]
+    if not labels or len(set(labels)) < len(labels):
         raise ValueError(
-            f"methods must hold one or more methods with distinct labels; got {[label for label, _ in pairs]}. "
+            f"methods must hold one or more methods with distinct labels; got {labels}. "
             'Label them yourself with a dict, as in {"mine": {"method": ...}}.'
         )
     return dict(pairs)
 
 
-def _own_options(label: Any, own: Any) -> dict[str, Any]:
-    if isinstance(own, str | Method):
-        return {"method": own}
-    if not isinstance(own, Mapping):
-        raise TypeError(f"methods[{label!r}] must be a method or a dict of options; got {own!r}.")
-    return ({"method": label} if label in NAMED else {}) | dict(own)
+def _overrides(label: object, entry: object) -> dict[str, object]:
+    if isinstance(entry, str | Method):
+        return {"method": entry}
+    if not isinstance(entry, Mapping):
+        raise TypeError(f"methods[{label!r}] must be a method or a dict of options; got {entry!r}.")
+    return {"method": label, **entry} if label in NAMED else dict(entry)
 
 
-def _checked_grid(grid: Any) -> dict[str, list[Any]]:
-    if not isinstance(grid, Mapping | None):
+def _checked_grid(grid: object) -> dict[str, list[object]]:
+    if grid is None:
+        return {}
+    if not isinstance(grid, Mapping):
         raise TypeError(
             f'grid must be a dict such as {{"learning_rate": [0.3, 0.1]}}; got {grid!r}.'
         )
     checked = {}
-    for name, values in (grid or {}).items():
-        checked[name] = (
-            list(values)
-            if isinstance(values, Iterable) and not isinstance(values, str | Mapping)
-            else []
-        )
+    for name, values in grid.items():
+        is_list = isinstance(values, Iterable) and not isinstance(values, str | Mapping)
+        checked[name] = list(values) if is_list else []
         if not checked[name]:
             raise ValueError(
                 f"grid[{name!r}] must be a list of one or more values; got {values!r}."
@@ -76,28 +80,35 @@ def _checked_grid(grid: Any) -> dict[str, list[Any]]:
     return checked
 
 
-def _cells(grid: Mapping[str, list[Any]]) -> list[dict[str, Any]]:
+def _cells(grid: Mapping[str, list[object]]) -> list[dict[str, object]]:
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _candidate(
-    loss: Loss, shared: Mapping[str, Any], own: dict[str, Any], cell: dict[str, Any]
-) -> Candidate:
-    options = {**shared, **own, **cell}
+def _candidate(loss: Loss, given: dict[str, object], cell: dict[str, object]) -> Candidate:
+    options = given | cell
     for name in (*ROW_OPTIONS, "metric"):
         if name in options:
             raise ValueError(
-                f"{name} must be the same for every method, or scores differ in kind. Pass it to compare."
+                f"{name} must be the same for every method, or scores differ in kind. Pass it to "
+                "compare."
             )
     if "eval_set" in options:
         raise ValueError(
-            "compare makes its own eval_set. To choose the rows, pass splits=[(train, valid, test)]."
+            "compare makes its own eval_set. To choose the rows, pass "
+            "splits=[(train, valid, test)]."
         )
-    if any(isinstance(callback, Checkpoint) for callback in options.get("callbacks", ())):
+    loss = as_loss(options.pop("loss", loss))  # type: ignore[arg-type]
+    checked = Options.of(options | {"eval_set": ()})
+    if any(isinstance(callback, Checkpoint) for callback in checked.callbacks):
         raise ValueError(
             "compare runs many fits, and a Checkpoint holds only one. Leave it out of callbacks."
         )
-    own_loss = as_loss(options.pop("loss", loss))
-    if not Options.of(options | {"eval_set": ()}).n_estimators:
+    if not checked.n_estimators:
         raise ValueError("n_estimators must be 1 or more, so that there is a round to choose.")
-    return Candidate(own_loss, options, cell)
+    if checked.rules.prepare is natural_gradient and loss.curvature is None:
+        raise ValueError(
+            f"The method {checked.rules.name!r} needs a loss with a Fisher matrix: "
+            "jb.Loss(fn, curvature=...)."
+        )
+    earlier_rounds = 0 if checked.init_model is None else checked.init_model.n_estimators
+    return Candidate(loss, options, cell, earlier_rounds)

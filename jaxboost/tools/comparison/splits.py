@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,24 +44,24 @@ def _spread_ranks(stratum: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     counts = np.bincount(stratum)
     by_stratum = np.lexsort((rng.random(len(stratum)), stratum))
     within = np.argsort(by_stratum) - (np.cumsum(counts) - counts)[stratum]
-    return np.argsort(np.argsort((within + rng.random(len(counts))[stratum]) / counts[stratum]))
+    position = (within + rng.random(len(counts))[stratum]) / counts[stratum]
+    return np.argsort(np.argsort(position))
 
 
-def given_splits(splits: Any, counts: np.ndarray) -> list[Split]:
+def given_splits(splits: object, is_kept: np.ndarray) -> list[Split]:
     """The user's triples, renumbered among the rows that count: those of positive weight."""
     triples = list(splits) if isinstance(splits, Iterable) else []
-    if not triples or not all(
-        isinstance(t, tuple | list | np.ndarray) and len(t) == 3 for t in triples
-    ):
+    are_triples = all(isinstance(t, tuple | list | np.ndarray) and len(t) == 3 for t in triples)
+    if not (triples and are_triples):
         raise ValueError(
             "splits must be a list of one or more (train, valid, test) triples of row indices."
         )
-    position, checked = np.cumsum(counts) - 1, []
+    position, checked = np.cumsum(is_kept) - 1, []
     for i, triple in enumerate(triples):
-        parts = (_indices(f"splits[{i}][{k}]", part, counts) for k, part in enumerate(triple))
+        parts = (_indices(f"splits[{i}][{k}]", part, is_kept) for k, part in enumerate(triple))
         split = Split(*(position[part] for part in parts))
         checked.append(split)
-        if np.isin(split.test, np.concatenate(split[:2])).any():
+        if np.isin(split.test, np.concatenate([split.train, split.valid])).any():
             warnings.warn(
                 f"splits[{i}] trains or tunes on some of its test rows, which flatters it.",
                 stacklevel=3,
@@ -69,16 +69,17 @@ def given_splits(splits: Any, counts: np.ndarray) -> list[Split]:
     return checked
 
 
-def _indices(name: str, part: Any, counts: np.ndarray) -> np.ndarray:
+def _indices(name: str, part: object, is_kept: np.ndarray) -> np.ndarray:
     index = np.asarray(part)
     if index.ndim != 1 or not index.size or index.dtype.kind not in "iu":
         raise ValueError(
             f"{name} must be a list of one or more row indices; for a mask, use np.flatnonzero."
         )
-    if index.min() < 0 or index.max() >= len(counts):
+    if index.min() < 0 or index.max() >= len(is_kept):
+        last = len(is_kept) - 1
         raise ValueError(
-            f"{name} must lie in 0…{len(counts) - 1}; it runs from {index.min()} to {index.max()}."
+            f"{name} must lie in 0…{last}; it runs from {index.min()} to {index.max()}."
         )
-    if not counts[index].any():
+    if not is_kept[index].any():
         raise ValueError(f"{name} has no row of positive sample_weight.")
-    return index[counts[index]]
+    return index[is_kept[index]]

@@ -2,46 +2,38 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable
 
 import jax
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxboost import methods
+from jaxboost.core.objective import Objective, PyTree
 from jaxboost.data.rows import Rows
-from jaxboost.kernels import backends as kernels
 from jaxboost.losses.loss import Loss, as_loss
-from jaxboost.objectives import binding
-from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.start import Start
-from jaxboost.sharding.deal import Deal
+from jaxboost.objectives.binding import targets
+from jaxboost.tools.bare_loss import bind_unpadded, rows_of, take_rows
 from jaxboost.tools.diagnosis import findings
 from jaxboost.tools.diagnosis.report import LossReport
 from jaxboost.tools.diagnosis.scan import Scan
-from jaxboost.training.options import Options
-from jaxboost.training.starting import find_start
+from jaxboost.training.initialize import Initial, initialize, new_runner
 
-_MOST_ROWS = 512
-_FLOAT = np.dtype(float)
-_AGAINST_NEWTON = (
-    "flat curvature",
-    "negative curvature",
-    "infinite curvature",
-    "kink",
-    "overshoot",
-)
-_PLAIN_CURVATURE = (
-    0.01,
-    20,
-)  # a step of 0.1·g then goes from a thousandth of Newton's step to twice it
+MAX_ROWS = 512  # that are examined, unless rows interact
+AGAINST_NEWTON = ("flat curvature", "negative curvature", "infinite curvature", "kink", "overshoot")
+# Between these, a step of 0.1·g is from a thousandth of Newton's step to twice it.
+MIN_GRADIENT_CURVATURE = 0.01
+MAX_GRADIENT_CURVATURE = 20
 
 
-def check_loss(loss: Loss | Callable[..., Any], y: Any, *, group: Any = None) -> LossReport:
-    """Report on a new loss: kinks, flat or negative curvature, overflow, no minimum, and the methods that suit it.
+def check_loss(
+    loss: Loss | Callable[..., Array], y: object, *, group: ArrayLike | None = None
+) -> LossReport:
+    """Report on a new loss's kinks, curvature, overflow and minimum, and the methods that suit it.
 
-    It tries scores on both sides of the best constant, one output at a time and in float64, so it can miss
-    what happens elsewhere. Whatever would make `fit` refuse the loss is reported, not raised.
+    It tries scores on both sides of the best constant, one output at a time and in float64, so it
+    can miss what happens elsewhere. What would make `fit` refuse the loss is reported, not raised.
 
     Args:
         loss: `loss(y, f)` for one row, or a `Loss`.
@@ -54,68 +46,53 @@ def check_loss(loss: Loss | Callable[..., Any], y: Any, *, group: Any = None) ->
         >>> list(report.findings), "newton" in report.methods
         (['kink', 'flat curvature'], False)
     """
-    loss, rows = as_loss(loss), _rows(y, group)
+    loss, rows = as_loss(loss), rows_of(y, group)
     with jax.enable_x64(True), np.errstate(all="ignore"):
         try:
-            objective, start, found = _begin(loss, rows)
+            initial = _initialize(loss, rows)
         except (TypeError, ValueError) as error:
             return LossReport({"error": str(error)})
-        if found := found or _first_of_each(
-            findings.no_minimum(scan) for scan in _scans(objective, start)
-        ):
+        if isinstance(initial, str):
+            return LossReport({"no minimum": initial})
+        binder, constant = initial.bound.binder, initial.constant
+
+        all_targets = targets(loss, rows, float)
+        on_all_rows = bind_unpadded(binder, all_targets, len(rows), rows.group)
+        found = _first_of_each(map(findings.no_minimum, _scans(on_all_rows, constant)))
+        if found:
             return LossReport(found)
-        as_written = _thinned(_as_written(loss, rows, objective))
-        found = _first_of_each(
-            _examine(scan, as_written) for scan in _scans(_thinned(objective), start)
-        )
-    f0 = start.constant.squeeze()[()]
-    if "no gradient" in found:
-        return LossReport(found, f0=f0)
-    unsuitable = _unsuitable(loss, start, found)
-    known = (name for name in methods.NAMED if name != "natural" or loss.curvature is not None)
-    return LossReport(
-        found, unsuitable, tuple(name for name in known if name not in unsuitable), f0
-    )
+
+        index = _examined_rows(all_targets, len(rows), on_all_rows.separable)
+        sample = take_rows(all_targets, index), len(index), rows.group
+        objective = bind_unpadded(binder, *sample)
+        as_written = bind_unpadded(dataclasses.replace(binder, stabilize=False), *sample)
+        found = _first_of_each(_examine(scan, as_written) for scan in _scans(objective, constant))
+        f0 = constant.squeeze()[()]
+        if "no gradient" in found:
+            return LossReport(found, f0=f0)
+        unsuitable = _unsuitable(loss, initial, found)
+    available = [name for name in methods.NAMED if name != "natural" or loss.curvature is not None]
+    suitable = tuple(name for name in available if name not in unsuitable)
+    return LossReport(found, unsuitable, suitable, f0)
 
 
-def _rows(y: Any, group: Any) -> Rows:
-    shape = np.shape(next(iter(y.values()), ()) if isinstance(y, Mapping) else y)
-    if not shape or not shape[0]:
-        raise ValueError(
-            f"y must be an array, or a dict of arrays, with one entry per row; got {y!r}."
-        )
-    return Rows.of(np.zeros((shape[0], 1)), y, group=group)
-
-
-def _begin(loss: Loss, rows: Rows) -> tuple[Objective, Start, dict[str, str]]:
-    """At f0; or if only the search for f0 fails, at 0 with the reason."""
-    refresh = binding.refresh_program(loss, rows, _FLOAT)
-    arguments = kernels.available(), loss, rows, _FLOAT, Deal.whole(len(rows)), refresh
+def _initialize(loss: Loss, rows: Rows) -> Initial | str:
+    """The start of a fit; or if only the search for f0 fails, the reason."""
+    dtype, run = np.dtype(float), new_runner()
     try:
-        return *find_start(*arguments, Options()), {}
+        return initialize(loss, rows, dtype, run)
     except ValueError as error:
-        return *find_start(*arguments, Options(init=0)), {"no minimum": str(error)}
+        initialize(loss, rows, dtype, run, init=0)  # raises again if the fault lies elsewhere
+        return str(error)
 
 
-def _as_written(loss: Loss, rows: Rows, objective: Objective) -> Objective:
-    """The rewriting that avoids overflow and seams does not look inside a loop."""
-
-    def in_a_loop(*given: Any, **args: Any) -> jax.Array:
-        return jax.lax.scan(lambda *_: (None, loss.fn(*given, **args)), None, length=1)[1]
-
-    sealed = dataclasses.replace(loss, fn=in_a_loop)
-    return binding.bind(sealed, rows, _FLOAT, Deal.whole(len(rows)), objective.args).replace(
-        params=objective.params
-    )
-
-
-def _scans(objective: Objective, start: Start) -> list[Scan]:
-    return [Scan.of(objective, start.constant, output) for output in range(len(start.constant))]
+def _scans(objective: Objective, constant: np.ndarray) -> list[Scan]:
+    return [Scan.of(objective, constant, output) for output in range(len(constant))]
 
 
 def _examine(scan: Scan, as_written: Objective) -> findings.Findings:
     yield from findings.overflow(scan, as_written)
-    yield from findings.breaks(scan)
+    yield from findings.discontinuities(scan)
     yield from findings.curvature_at_start(scan)
     if scan.objective.separable:
         yield from findings.curvature_elsewhere(scan)
@@ -129,37 +106,32 @@ def _first_of_each(by_output: Iterable[findings.Findings]) -> dict[str, str]:
     return found
 
 
-def _thinned(objective: Objective) -> Objective:
+def _examined_rows(y: PyTree, n: int, separable: bool) -> np.ndarray:
     """Rows that do not interact are represented by a few, evenly spaced in the order of y."""
-    rows = len(objective.weight)
-    if not objective.separable or rows <= _MOST_ROWS:
-        return objective
-    keys = [np.asarray(column).reshape(rows, -1)[:, 0] for column in jax.tree.leaves(objective.y)]
-    kept = np.lexsort(keys)[np.linspace(0, rows - 1, _MOST_ROWS).astype(int)]
-    y, weight = jax.tree.map(
-        lambda column: np.asarray(column)[kept], (objective.y, objective.weight)
-    )
-    return objective.replace(y=y, weight=weight)
+    if not separable or n <= MAX_ROWS:
+        return np.arange(n)
+    keys = [column.reshape(n, -1)[:, 0] for column in jax.tree.leaves(y)]
+    return np.lexsort(keys)[np.linspace(0, n - 1, MAX_ROWS).astype(int)]
 
 
-def _unsuitable(loss: Loss, start: Start, found: dict[str, str]) -> dict[str, str]:
+def _unsuitable(loss: Loss, initial: Initial, found: dict[str, str]) -> dict[str, str]:
     reasons: dict[str, str] = {}
-    if against := [kind for kind in _AGAINST_NEWTON if kind in found]:
-        names = (
-            "hybrid",
-            "newton",
-            *(["natural"] if loss.curvature and against != ["kink"] else []),
-        )
-        reasons |= dict.fromkeys(
-            names, f"the step is g/h, with no guard against {' or '.join(against)}."
-        )
-    # With no curvature, the slope over the distance in which it would use the loss up takes its place.
-    curvature, slope = np.nan_to_num(abs(start.h), posinf=0).mean(1), abs(start.g).mean(1)
-    curvature = np.where(
-        curvature > 0, curvature, slope**2 * start.g.shape[1] / (abs(start.loss) or 1)
-    )
-    if (curvature < _PLAIN_CURVATURE[0]).any() or (curvature > _PLAIN_CURVATURE[1]).any():
+    against = [kind for kind in AGAINST_NEWTON if kind in found]
+    if against:
+        reason = f"the step is g/h, with no guard against {' or '.join(against)}."
+        reasons["hybrid"] = reasons["newton"] = reason
+        if loss.curvature is not None and against != ["kink"]:
+            reasons["natural"] = reason
+    curvature = _mean_curvature(initial)
+    if curvature.min() < MIN_GRADIENT_CURVATURE or curvature.max() > MAX_GRADIENT_CURVATURE:
         reasons["gradient"] = (
             "its step is g itself, which is out of scale with f here, unless line_search=True."
         )
     return reasons
+
+
+def _mean_curvature(initial: Initial) -> np.ndarray:
+    """Each output's mean |h| at f0. If that is 0, the one that gives the Polyak step, loss/|g|."""
+    totals = initial.bound.at(initial.constant, exact_h=True).totals
+    polyak = totals.G_size**2 / (abs(totals.loss) or 1)
+    return np.where(totals.H_size > 0, totals.H_size, polyak) / len(initial.bound.rows)

@@ -2,24 +2,23 @@
 
 import dataclasses
 import functools
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxboost.core.objective import Objective
 from jaxboost.jax_compat import FAST_COMPILE_OPTIONS
 from jaxboost.objectives.coupled import GroupObjective
-from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.start import derivatives_at
+from jaxboost.tools.bare_loss import evaluate
 
-_POINTS = 64  # on each side of the centre
-_HALVINGS, _LAST_HALVINGS = 30, 6
-_NEAR_HALF = (
-    0.4987654321  # so that halving never lands on a round number, where autodiff may be wrong
-)
-_NOISE = 1e-7
+POINTS = 64  # on each side of the centre
+HALVINGS = 30
+LAST_HALVINGS = 6
+NEAR_HALF = 0.4987654321  # so as never to land on a round number, where autodiff may be wrong
+NOISE = 1e-7
 
 
 class Profile(NamedTuple):
@@ -39,18 +38,16 @@ def _along(
     objective: Objective, centre: Array, direction: Array, moves: Array
 ) -> tuple[Array, Array]:
     def at(t: Array) -> tuple[Array, Array]:
-        return objective.along(centre + _by_row(objective, t) * direction, direction)
+        if isinstance(objective, GroupObjective):
+            t = jnp.asarray(t)[objective.unit_of_row]
+        return objective.along(centre + t * direction, direction)
 
     return lax.map(at, moves)
 
 
-def _by_row(objective: Objective, t: Array) -> Array:
-    return jnp.asarray(t)[objective.unit] if isinstance(objective, GroupObjective) else t
-
-
 @dataclasses.dataclass(frozen=True)
 class Scan:
-    """The loss at centre + t · direction. Each of its units (rows, groups or the batch) has its own t."""
+    """The loss at centre + t · direction, with a t for each unit: a row, a group or the batch."""
 
     objective: Objective
     centre: np.ndarray  # [outputs, rows]
@@ -60,21 +57,18 @@ class Scan:
 
     @classmethod
     def of(cls, objective: Objective, constant: np.ndarray, output: int) -> Self:
-        rows, spread = len(objective.weight), _spread(objective)
-        least = 1e-3 * max(min(1, spread), abs(constant[output]))
-        side = np.geomspace(least, 1e3 * max(1, spread, least), _POINTS)
+        n, y_range = len(objective.weight), _range_of_targets(objective)
+        least = 1e-3 * max(min(1, y_range), abs(constant[output]))
+        side = np.geomspace(least, 1e3 * max(1, y_range, least), POINTS)
+        direction = np.zeros((len(constant), n))
         # A loss whose rows interact may ignore a shift that they all share.
-        pace = (
-            np.ones(rows) if objective.separable else np.random.default_rng(0).uniform(-1, 1, rows)
-        )
-        direction = np.outer(np.arange(len(constant)) == output, pace)
-        return cls(
-            objective,
-            np.outer(constant, np.ones(rows)),
-            direction,
-            np.append(-side[::-1], side),
-            output,
-        )
+        direction[output] = 1 if objective.separable else np.random.default_rng(0).uniform(-1, 1, n)
+        centre = np.outer(constant, np.ones(n))
+        return cls(objective, centre, direction, np.append(-side[::-1], side), output)
+
+    @property
+    def score_name(self) -> str:
+        return "f" if len(self.centre) == 1 else f"f[{self.output}]"
 
     @functools.cached_property
     def profile(self) -> Profile:
@@ -82,67 +76,66 @@ class Scan:
 
     def at(self, t: np.ndarray | float) -> Profile:
         """t broadcasts to [points, units]."""
-        units = jax.eval_shape(self.objective.losses, self.centre).shape
-        moves = np.broadcast_to(t, (len(self.grid), *units))
-        return Profile(
-            moves, *jax.device_get(_along(self.objective, self.centre, self.direction, moves))
-        )
+        objective = self.objective
+        weight = objective.weight if objective.unit_weight is None else objective.unit_weight
+        moves = np.broadcast_to(t, (len(self.grid), len(weight)))
+        value, slope = jax.device_get(_along(objective, self.centre, self.direction, moves))
+        return Profile(moves, value, slope)
 
     @functools.cached_property
     def curvature(self) -> np.ndarray:
         """h [points, rows]."""
-        scores = (self.centre + t * self.direction for t in self.grid)
-        return np.array(
-            [np.asarray(derivatives_at(self.objective, f)[2])[self.output] for f in scores]
-        )
+        curvatures = []
+        for t in self.grid:
+            _, _, h = evaluate(self.objective, self.centre + t * self.direction)
+            curvatures.append(h[self.output])
+        return np.array(curvatures)
 
-    def breaks(self, field: str) -> tuple[np.ndarray, np.ndarray]:
-        """In each gap of the grid, where "value" or "slope" changes most, and how much of that change
-        outlasts the last halvings: all of it at a step, 1/64 where it is smooth."""
-        low, high = (
-            Profile(*(x[np.clip(np.arange(len(x)) + k, 0, len(x) - 1)] for x in self.profile))
-            for k in (0, 1)
-        )
+    def sharpest_changes(self, name: Literal["value", "slope"]) -> tuple[np.ndarray, np.ndarray]:
+        """Bisects each gap of the grid towards where the value, or the slope, changes most.
+
+        It gives that t, and the share of the change that outlasts the last halvings: all of it at a
+        jump, and 1/64 where the loss is smooth.
+        """
+
+        def read(profile: Profile) -> np.ndarray:
+            return profile.value if name == "value" else profile.slope
+
+        low = self.profile
+        high = Profile(*(np.concatenate([array[1:], array[-1:]]) for array in low))
         changes = []
-        for _ in range(_HALVINGS):
-            middle = self.at(low.t + _NEAR_HALF * (high.t - low.t))
-            a, m, b = (getattr(point, field) for point in (low, middle, high))
-            first = abs(m - a) > abs(b - m)
-            low, high = (
-                Profile(*np.where(first, low, middle)),
-                Profile(*np.where(first, middle, high)),
-            )
-            changes.append(abs(getattr(high, field) - getattr(low, field)))
-        typical = abs(getattr(self.profile, field)[_POINTS - 1 : _POINTS + 1]).mean()
-        real = (
-            low.finite
-            & high.finite
-            & (changes[-1] > _NOISE * np.fmax(typical, abs(getattr(low, field))))
-        )
-        return low.t, np.where(real, changes[-1] / changes[-1 - _LAST_HALVINGS], 0)
+        for _ in range(HALVINGS):
+            middle = self.at(low.t + NEAR_HALF * (high.t - low.t))
+            in_lower_half = abs(read(middle) - read(low)) > abs(read(high) - read(middle))
+            low = Profile(*np.where(in_lower_half, low, middle))
+            high = Profile(*np.where(in_lower_half, middle, high))
+            changes.append(abs(read(high) - read(low)))
+        at_centre = abs(read(self.profile)[POINTS - 1 : POINTS + 1]).mean()
+        above_noise = changes[-1] > NOISE * np.fmax(at_centre, abs(read(low)))
+        share = changes[-1] / changes[-1 - LAST_HALVINGS]
+        return low.t, np.where(low.finite & high.finite & above_noise, share, 0)
 
     def place(self, t: np.ndarray, found: np.ndarray) -> str:
         """Words for the nearest place found; both arrays are [points, units]."""
         point, unit = np.unravel_index(np.where(found, abs(t), np.inf).argmin(), t.shape)
-        name = "f" if len(self.centre) == 1 else f"f[{self.output}]"
         if not self.objective.separable:
-            return f"{name} within {abs(t[point, unit]):.2g} of the start"
-        score = np.round(
-            self.centre[self.output, unit] + t[point, unit], 6 - int(np.log10(self.grid[_POINTS]))
-        )
-        y = jax.tree.map(
-            lambda column: np.vectorize(_short)(np.asarray(column)[unit]).tolist(), self.objective.y
-        )
-        return f"{name} = {score + 0:.4g} for y = {y}"
+            return f"{self.score_name} within {abs(t[point, unit]):.2g} of the start"
+        decimals = 6 - int(np.log10(self.grid[POINTS]))
+        score = np.round(self.centre[self.output, unit] + t[point, unit], decimals)
+        shorten = np.vectorize(_four_digits)
+        y = jax.tree.map(lambda column: shorten(column[unit]).tolist(), self.objective.y)
+        return f"{self.score_name} = {score + 0:.4g} for y = {y}"  # adding 0 turns −0 into 0
 
 
-def _short(number: float) -> float:
+def _four_digits(number: float) -> float:
     return float(f"{number:.4g}") if isinstance(number, float) else number
 
 
-def _spread(objective: Objective) -> float:
-    columns = (np.asarray(column, float) for column in jax.tree.leaves(objective.y))
-    return (
-        max((float(np.ptp(y[np.isfinite(y)])) for y in columns if np.isfinite(y).any()), default=0)
-        or 1
-    )
+def _range_of_targets(objective: Objective) -> float:
+    """The widest among y's columns, or 1 if all are constant."""
+    widest = 0.0
+    for column in jax.tree.leaves(objective.y):
+        finite = column[np.isfinite(column)].astype(float)
+        if finite.size:
+            widest = max(widest, float(np.ptp(finite)))
+    return widest or 1

@@ -1,74 +1,75 @@
 """The figure of a `compare` result."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from jaxboost.tools.plots.canvas import frame_descent, legend, literal, panels
+from jaxboost.tools.plots.canvas import legend, literal, panels
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from jaxboost.tools.comparison.result import Comparison
+
+class MethodResults(NamedTuple):
+    """What is drawn of one method."""
+
+    curves: list[np.ndarray]  # validation scores by round, for each repeat that completed a round
+    seconds_per_round: list[float]  # for the same repeats
+    differences: np.ndarray  # behind the best method, in every repeat
+    behind: tuple[float, float]  # their mean and its standard error
 
 
-def plot_comparison(result: "Comparison") -> "Figure":
+def plot_comparison(
+    results: Mapping[str, MethodResults], score_name: str, greater_is_better: bool
+) -> "Figure":
     figure, (by_round, by_time, paired) = panels(3)
-    lines, curves = {}, []
-    for i, (label, trials) in enumerate(result.trials.items()):
-        if not (ran := [trial for trial in trials if len(trial.curve)]):
+    sign = -1 if greater_is_better else 1
+    lines, costs = {}, []
+    for i, (label, result) in enumerate(results.items()):
+        if not result.curves:
             continue
-        length = min(len(trial.curve) for trial in ran)  # the rounds that every repeat reached
-        curves.append(np.mean([trial.curve[:length] for trial in ran], axis=0))
-        rounds, pace = np.arange(1, length + 1), np.mean([trial.seconds_per_round for trial in ran])
-        style = {
-            "color": f"C{i}",
-            "marker": "o",
-            "markersize": 4,
-            "markevery": [int(curves[-1].argmin())],
-        }
-        (lines[label],) = by_round.plot(rounds, curves[-1], **style)  # type: ignore[arg-type]
-        by_time.plot(rounds * pace, curves[-1], **style)  # type: ignore[arg-type]
+        length = min(map(len, result.curves))  # the rounds that every repeat reached
+        mean = np.mean([curve[:length] for curve in result.curves], axis=0)
+        costs.append(sign * mean)
+        rounds, best = np.arange(1, length + 1), [int(costs[-1].argmin())]
+        seconds = rounds * np.mean(result.seconds_per_round)
+        (lines[label],) = by_round.plot(rounds, mean, "o-", c=f"C{i}", ms=4, markevery=best)
+        by_time.plot(seconds, mean, "o-", c=f"C{i}", ms=4, markevery=best)
+    limits = _range_of_descent(costs)
+    scale = "log" if lines else "linear"
     for axes, unit in ((by_round, "round"), (by_time, "seconds")):
-        axes.set(
-            xlabel=unit,
-            ylabel=f"validation {result.score_name}",
-            xscale="log" if lines else "linear",
-        )
-        frame_descent(axes, curves)
+        axes.set(xlabel=unit, ylabel=f"validation {score_name}", xscale=scale)
+        if limits is not None:
+            axes.set(ylim=np.sort(sign * limits))
     legend(by_round, lines)
-    _plot_differences(paired, result)
+    _plot_differences(paired, results, score_name)
     return figure
 
 
-def _plot_differences(axes: "Axes", result: "Comparison") -> None:
-    summary = result.summary
-    for i, (label, differences) in enumerate(result.differences.items()):
-        mean, error = summary[label].behind
+def _range_of_descent(curves: list[np.ndarray]) -> np.ndarray | None:
+    """A view of where the curves descend, so that one that diverges does not flatten the rest."""
+    finite = [curve[np.isfinite(curve)] for curve in curves if np.isfinite(curve).any()]
+    if not finite:
+        return None
+    low, start = min(map(np.min, finite)), np.median([curve[0] for curve in finite])
+    high = min(max(map(np.max, finite)), start + (start - low) / 2)
+    margin = (high - low) / 20
+    return np.array([low - margin, high + margin]) if high > low else None
+
+
+def _plot_differences(axes: "Axes", results: Mapping[str, MethodResults], score_name: str) -> None:
+    for i, result in enumerate(results.values()):
+        mean, error = result.behind
         if np.isfinite(mean):
-            axes.plot(
-                differences,
-                np.full(len(differences), i),
-                "o",
-                color=f"C{i}",
-                alpha=0.35,
-                markersize=4,
-            )
+            row = np.full(len(result.differences), i)
+            axes.plot(result.differences, row, "o", color=f"C{i}", alpha=0.35, markersize=4)
             axes.errorbar(mean, i, xerr=np.nan_to_num(error), fmt="D", color=f"C{i}", capsize=4)
         else:
-            axes.text(
-                0.5,
-                i,
-                "failed",
-                color="gray",
-                ha="center",
-                va="center",
-                transform=axes.get_yaxis_transform(),
-            )
+            across = axes.get_yaxis_transform()
+            axes.text(0.5, i, "failed", color="gray", ha="center", va="center", transform=across)
     axes.axvline(0, color="black", linewidth=0.8)
-    axes.set_yticks(range(len(summary)), [literal(label) for label in summary])
+    axes.set_yticks(range(len(results)), [literal(label) for label in results])
     axes.locator_params(axis="x", nbins=5)
-    axes.set(
-        ylim=(len(summary) - 0.5, -0.5), xlabel=f"test {result.score_name} behind the best (± s.e.)"
-    )
+    axes.set(ylim=(len(results) - 0.5, -0.5), xlabel=f"test {score_name} behind the best (± s.e.)")

@@ -24,20 +24,16 @@ def plot_history(model: Model) -> "Figure":
     if not len(history.get("train_loss", ())):
         raise ValueError("This model has no history to plot, since it ran no rounds.")
     rounds = np.arange(1, len(history["train_loss"]) + 1)
-    others = [
-        key for key, values in history.items() if key not in _LOSSES and len(np.unique(values)) > 1
-    ]
+    others = [key for key in history if key not in _LOSSES and len(np.unique(history[key])) > 1]
     figure, row = panels(1 + len(others))
-    legend(
-        row[0],
-        {
-            name: row[0].plot(rounds, history[key])[0]
-            for key, name in _LOSSES.items()
-            if key in history
-        },
-    )
+    lines = {}
+    for key, name in _LOSSES.items():
+        if key in history:
+            (lines[name],) = row[0].plot(rounds, history[key])
+    legend(row[0], lines)
     for axes, key in zip(row[1:], others, strict=True):
-        axes.plot(rounds, history[key], color="C1" if key == "valid_metric" else "C0")
+        curves = history[key].reshape(len(rounds), -1)  # a diagnostic may be an array
+        axes.plot(rounds, curves, color="C1" if key == "valid_metric" else "C0")
     for axes, name in zip(row, ["mean loss", *others], strict=True):
         axes.set(xlabel="round", ylabel=literal(name))
         if model.n_estimators < len(rounds):

@@ -1,30 +1,36 @@
 """The figure of a loss and its derivatives."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jax import Array
+from numpy.typing import ArrayLike
 
 from jaxboost.checks import check_integer
-from jaxboost.training.dataset import Dataset
+from jaxboost.core.objective import PyTree
 from jaxboost.losses.loss import Loss, as_loss
-from jaxboost.objectives.objective import Objective
+from jaxboost.objectives.binding import targets
+from jaxboost.tools.bare_loss import bind_unpadded, evaluate, rows_of, take_rows
 from jaxboost.tools.plots.canvas import legend, panels
-from jaxboost.training.options import Options
-from jaxboost.training.setup import prepare
+from jaxboost.training.initialize import initialize, new_runner
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_POINTS = 401
-_MOST_ROWS = 5
+POINTS = 401
+MAX_ROWS = 5
 
 
 def plot_loss(
-    loss: Loss | Callable[..., Any], y: Any, *, scores: Any = None, output: int = 0
+    loss: Loss | Callable[..., Array],
+    y: object,
+    *,
+    scores: ArrayLike | None = None,
+    output: int = 0,
 ) -> "Figure":
-    """The loss, g and h against the raw score, as `fit` computes them, for a few rows across the range of y.
+    """The loss, g and h against the raw score, as `fit` computes them, for a few typical rows.
 
     Args:
         loss, y: as in `fit`. The loss must be one of a single row.
@@ -37,77 +43,63 @@ def plot_loss(
             f'plot_loss draws single rows, which a loss with over="{loss.over}" does not have.'
         )
     output = check_integer("output", output, 0, loss.n_outputs - 1)
-    columns = list(y.values()) if isinstance(y, dict) else [y]
-    if not columns or not np.ndim(columns[0]):
-        raise ValueError(f"y must have one entry per row, as in [0, 1]; got {y!r}.")
-    data = Dataset(np.zeros((len(columns[0]), 1)), y)
-    rows = _typical_rows(data.rows.y)
+    rows = rows_of(y)
     with jax.enable_x64(True):
-        setup = prepare(loss, data, Options(dtype="float64"))
-        objective, f0 = setup.problem.objective, setup.model.constant
-        grid = (
-            _default_scores(objective, f0, output, rows)
-            if scores is None
-            else np.sort(np.ravel(scores) * 1.0)
-        )
-        curves = _curves(objective, f0, output, rows, grid)
-    figure, row = panels(3)
-    for axes, values, name in zip(row, curves, ("loss", "g", "h"), strict=True):
+        bound, _, f0 = initialize(loss, rows, np.dtype(float), new_runner())
+        all_targets = targets(loss, rows, float)
+        index = _typical_rows(all_targets)
+
+        def curves_on(grid: np.ndarray) -> np.ndarray:
+            """The loss, g and h, as [3, grid, rows]."""
+            pairs = np.tile(index, len(grid))
+            objective = bind_unpadded(bound.binder, take_rows(all_targets, pairs), len(pairs))
+            f = np.repeat(f0[:, None], len(pairs), axis=1)
+            f[output] = np.repeat(grid, len(index))
+            values, g, h = evaluate(objective, f)
+            return np.stack([values, g[output], h[output]]).reshape(3, len(grid), len(index))
+
+        if scores is None:
+            grid = _default_scores(curves_on, f0[output])
+        else:
+            grid = np.sort(np.ravel(scores).astype(float))
+        curves = curves_on(grid)
+
+    figure, all_axes = panels(3)
+    xlabel = "raw score f" if loss.n_outputs == 1 else f"raw score f[{output}]"
+    for axes, values, name in zip(all_axes, curves, ("loss", "g", "h"), strict=True):
         lines = axes.plot(grid, values)
         axes.axvline(f0[output], color="gray", linestyle="--", linewidth=1)
-        axes.set(xlabel="raw score f" + f"[{output}]" * (loss.n_outputs > 1), ylabel=name)
-    legend(row[0], {_describe(data.rows.y, i): line for i, line in zip(rows, lines, strict=True)})
+        axes.set(xlabel=xlabel, ylabel=name)
+    labels = [_describe(all_targets, row) for row in index]
+    legend(all_axes[0], dict(zip(labels, lines, strict=True)))
     return figure
 
 
-def _typical_rows(y: Any) -> np.ndarray:
+def _typical_rows(y: PyTree) -> np.ndarray:
     """One row for each target if there are few, else rows from the 5th to the 95th percentile."""
     table = np.hstack([column.reshape(len(column), -1) for column in jax.tree.leaves(y)])
     _, first, counts = np.unique(table, axis=0, return_index=True, return_counts=True)
-    if len(first) <= _MOST_ROWS:
+    if len(first) <= MAX_ROWS:
         return first
-    return first[
-        np.unique(
-            np.searchsorted(np.cumsum(counts), len(table) * np.linspace(0.05, 0.95, _MOST_ROWS))
-        )
-    ]
+    ranks = len(table) * np.linspace(0.05, 0.95, MAX_ROWS)
+    return first[np.unique(np.searchsorted(np.cumsum(counts), ranks))]
 
 
-def _default_scores(
-    objective: Objective, f0: np.ndarray, output: int, rows: np.ndarray
-) -> np.ndarray:
-    """Half as far again as the rows' own minima lie from f0, or ±5 if they have none, as with classes."""
-    steps = np.geomspace(1e-12, 1e12, _POINTS)
+def _default_scores(curves_on: Callable[[np.ndarray], np.ndarray], f0: float) -> np.ndarray:
+    """Half as far again as the rows' own minima lie from f0, or ±5 if they have none."""
+    steps = np.geomspace(1e-12, 1e12, POINTS)
     steps = np.concatenate([-steps[::-1], steps])
-    values = np.nan_to_num(_curves(objective, f0, output, rows, f0[output] + steps)[0], nan=np.inf)
+    values = np.nan_to_num(curves_on(f0 + steps)[0], nan=np.inf)
     rises_both_ways = np.minimum(values[0], values[-1]) > values.min(axis=0)
-    reach = abs(steps[values.argmin(axis=0)])[rises_both_ways].max(initial=0)
-    return f0[output] + np.linspace(-1, 1, _POINTS) * (
-        1.5 * reach if reach > 1e-9 * max(1, abs(f0[output])) else 5
-    )
+    furthest = abs(steps[values.argmin(axis=0)])[rises_both_ways].max(initial=0)
+    half_width = 1.5 * furthest if furthest > 1e-9 * max(1, abs(f0)) else 5
+    return f0 + half_width * np.linspace(-1, 1, POINTS)
 
 
-def _curves(
-    objective: Objective, f0: np.ndarray, output: int, rows: np.ndarray, grid: np.ndarray
-) -> np.ndarray:
-    """The loss, g and h, as [3, grid, rows]."""
-    index, scores = np.tile(rows, len(grid)), np.repeat(f0[:, None], len(grid) * len(rows), axis=1)
-    scores[output] = np.repeat(grid, len(rows))
-    y = jax.tree.map(lambda column: np.asarray(column)[index], objective.y)
-    values, (g, h) = jax.device_get(
-        _evaluate(objective.replace(y=y, weight=np.ones(len(index))), scores)
-    )
-    return np.stack([values, g[output], h[output]]).reshape(3, len(grid), len(rows))
-
-
-@jax.jit
-def _evaluate(objective: Objective, scores: jax.Array) -> Any:
-    return objective.losses(scores), objective.derivatives(scores)
-
-
-def _describe(y: Any, row: int) -> str:
-    named = y if isinstance(y, dict) else {"y": y}
-    values = (
-        " ".join(f"{value:.6g}" for value in np.ravel(column[row])) for column in named.values()
-    )
-    return ", ".join(f"{name} = {value}" for name, value in zip(named, values, strict=True))
+def _describe(y: PyTree, row: int) -> str:
+    columns = y if isinstance(y, dict) else {"y": y}
+    parts = []
+    for name, column in columns.items():
+        values = " ".join(f"{value:.6g}" for value in np.ravel(column[row]))
+        parts.append(f"{name} = {values}")
+    return ", ".join(parts)

@@ -1,74 +1,79 @@
-"""f0 as a differentiable function of the objective."""
+"""f0 by training's own descent, with its derivative from the implicit function theorem."""
+
+import dataclasses
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.methods.searched import finite
-from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.start import scores_at
-from jaxboost.search import Ray, first_minimum
-
-_MOST_STEPS = 50
+from jaxboost.core.method import finite
+from jaxboost.core.objective import Objective
+from jaxboost.objectives import initial_score
+from jaxboost.objectives.initial_score import Totals, scores_at
 
 
-def refit_constant(objective: Objective, start: Array) -> Array:
-    """The minimum reached from `start`. Its derivative is −H⁻¹·dG, and 0 along directions that are flat."""
-    still = lax.stop_gradient(objective)
+@dataclasses.dataclass(frozen=True)
+class TracedConstantLoss:
+    """An `initial_score.ConstantLoss` that runs under `jit`."""
 
-    def step(state: tuple[Array, Array, Array, Array]) -> tuple[Array, Array, Array, Array]:
-        constant, _, _, count = state
-        return *_descend(still, constant), count + 1
+    objective: Objective
+    margin: Array
 
-    first = (
-        lax.stop_gradient(start),
-        jnp.zeros(start.shape * 2, start.dtype),
-        jnp.array(True),
-        jnp.int32(0),
-    )
-    constant, inverse, _, _ = lax.while_loop(
-        lambda state: state[2] & (state[3] < _MOST_STEPS), step, first
-    )
-    G = objective.autodiff(scores_at(objective, constant), False)[0].sum(1)
+    @property
+    def eps(self) -> float:
+        return float(jnp.finfo(self.margin.dtype).eps)
+
+    @property
+    def balance(self) -> float:
+        return initial_score.balance_for(self.objective)
+
+    def totals(self, constant: Array) -> Totals:
+        losses = self.objective.losses(scores_at(self.objective, self.margin, constant))
+        return initial_score.totals_of(self.objective, losses, *self.derivatives(constant))
+
+    def along(self, constant: Array, direction: Array) -> tuple[Array, Array]:
+        value, slope = initial_score.total_along(self.objective, self.margin, constant, direction)
+        return value, slope
+
+    def derivatives(self, constant: Array) -> tuple[Array, Array]:
+        return self.objective.derivatives(scores_at(self.objective, self.margin, constant))
+
+
+@jax.jit
+def refit_constant(objective: Objective, margin: Array, start: Array) -> Array:
+    """The minimum reached from `start`, or NaN if there is none. Its derivative is −H⁻¹·dG.
+
+    Along a direction in which the loss is flat, such as a shift of all of softmax's scores, it
+    stays at `start`.
+    """
+    fixed = TracedConstantLoss(*lax.stop_gradient((objective, margin)))
+    start = lax.stop_gradient(start)
+    end = initial_score.descend(fixed, start, jnp.ones(len(start), bool), jnp)
+
+    def total_gradient(constant: Array) -> tuple[Array, Array]:
+        g, _ = fixed.derivatives(constant)
+        return g.sum(1), g
+
+    H, g = jax.jacfwd(total_gradient, has_aux=True)(end.constant)
+    # No row's gradient has any part along a flat direction.
+    gram = finite(g @ g.T)
+    _, flat = _pseudo_inverse(gram, jnp.diagonal(gram), 1e3 * fixed.eps)
+    constant = jnp.where(end.unbounded, jnp.nan, end.constant - flat @ (end.constant - start))
+
+    inverse, _ = _pseudo_inverse(finite(H), end.totals.H_size, fixed.eps**0.6)
+    G = TracedConstantLoss(objective, margin).derivatives(constant)[0].sum(1)
     return constant - inverse @ (G - lax.stop_gradient(G))
 
 
-def _descend(objective: Objective, constant: Array) -> tuple[Array, Array, Array]:
-    """One search along Newton's direction, or the gradient's; H⁻¹ before it; and whether it moved."""
+def _pseudo_inverse(matrix: Array, scale: Array, tolerance: float) -> tuple[Array, Array]:
+    """That of a symmetric matrix's positive part, and the projection on that part's null space.
 
-    def gradient(constant: Array) -> tuple[Array, tuple[Array, Array]]:
-        g, h = objective.autodiff(scores_at(objective, constant), False)
-        return g.sum(1), (g, h)
-
-    def probe(t: Array) -> tuple[Array, Array]:
-        scores = scores_at(objective, constant + t * direction)
-        value, slope = objective.along(scores, jnp.broadcast_to(direction[:, None], scores.shape))
-        return value.sum(), slope.sum()
-
-    H, (g, h) = jax.jacfwd(gradient, has_aux=True)(constant)
-    eps, loss = (
-        float(jnp.finfo(g.dtype).eps),
-        objective.losses(scores_at(objective, constant)).sum(),
-    )
-    G, size, inverse = g.sum(1), abs(g).sum(1), _inverse(finite(H), finite(abs(h)).sum(1), eps)
-    direction = jnp.where(G @ inverse @ G > 0, -inverse @ G, finite(-G * abs(loss) / (size @ size)))
-    # Within a coupled loss, rounding builds up across the rows.
-    balanced = (abs(G) <= (16 * eps if objective.separable else eps**0.6) * size).all()
-    change = (
-        first_minimum(probe, Ray(loss, ~balanced * (G @ direction), size @ abs(direction), eps))
-        * direction
-    )
-    moved = (
-        abs(change) > 8 * eps * abs(constant)
-    ).any()  # less than that would only take it off a kink
-    return jnp.where(moved, constant + change, constant), inverse, moved
-
-
-def _inverse(H: Array, scale: Array, eps: float) -> Array:
-    """The pseudo-inverse of H's positive part, where `scale` says what counts as rounding for each output."""
-    scale = jnp.sqrt(jnp.where(scale > 0, scale, 1))[:, None]
-    sizes, axes = jnp.linalg.eigh(H / scale / scale.T)
-    curved, axes = sizes > eps**0.6, axes / scale
-    flat = jnp.where(curved, 0, axes)
-    axes -= flat @ jnp.linalg.pinv(flat) @ axes
-    return axes * jnp.where(curved, 1 / sizes, 0) @ axes.T
+    An eigenvalue under `tolerance` counts as 0, once each output is divided by its `scale`.
+    """
+    root = jnp.sqrt(jnp.where(scale > 0, scale, 1))[:, None]
+    eigenvalues, eigenvectors = jnp.linalg.eigh(matrix / root / root.T)
+    positive, axes = eigenvalues > tolerance, eigenvectors / root
+    null_axes = jnp.where(positive, 0, axes)
+    projection = null_axes @ jnp.linalg.pinv(null_axes)
+    axes -= projection @ axes
+    return axes * jnp.where(positive, 1 / eigenvalues, 0) @ axes.T, projection

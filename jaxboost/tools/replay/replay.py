@@ -2,48 +2,57 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.typing import ArrayLike
 
-from jaxboost.checks import check_number
+from jaxboost import methods
+from jaxboost.checks import check_choice, check_number
+from jaxboost.core.learner import TreeLearner
+from jaxboost.core.method import Method
+from jaxboost.core.objective import Objective
+from jaxboost.core.round import Problem, RoundLog
 from jaxboost.losses.loss import Loss, as_loss
-from jaxboost.methods import NAMED
+from jaxboost.methods.checking import first_state
+from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
-from jaxboost.model.traced import Routes, as_floats, read_margin, read_rows
-from jaxboost.objectives.objective import Objective
-from jaxboost.shapes import next_power
-from jaxboost.tools.replay import rounds, search, sums
-from jaxboost.tools.replay.binding import bind, is_traced
+from jaxboost.model.recipe import Recipe
+from jaxboost.model.traced import as_floats
+from jaxboost.objectives.initial_score import scores_at
 from jaxboost.tools.replay.constant import refit_constant
-from jaxboost.training.round import Plan, Problem
+from jaxboost.tools.replay.rounds import FixedTrees, Schedule, refit_rounds
+from jaxboost.tools.replay.rows import bind_rows, is_traced
+from jaxboost.training.setup import configure, is_named
+from jaxboost.training.subsampling import Sampler, sample_size
 
-_refit_constant = jax.jit(refit_constant)
+_refit_named_rounds = jax.jit(refit_rounds)  # a user's rules are traced anew in each call
 
 
 def replay(
     model: Model,
-    loss: Loss | Callable[..., Any],
-    X: Any,
-    y: Any,
+    loss: Loss | Callable[..., Array],
+    X: object,
+    y: object,
     *,
-    sample_weight: Any = None,
-    base_margin: Any = None,
-    reg_lambda: Any = None,
-    learning_rate: Any = None,
+    method: str | Method | None = None,
+    sample_weight: ArrayLike | None = None,
+    base_margin: ArrayLike | None = None,
+    reg_lambda: ArrayLike | None = None,
+    learning_rate: ArrayLike | Callable[[int], ArrayLike] | None = None,
 ) -> Model:
     """Refit f0 and the leaves on a model's fixed splits, by the method that trained it.
 
-    On the model's own data this gives the model back. For a smooth loss the result has first derivatives
-    in `sample_weight`, `base_margin`, `y`, `reg_lambda`, `learning_rate`, and the loss's `args` and
-    whatever it closes over. It works in float32 unless JAX's x64 mode is on. Under `jit` or `grad`, score
-    the result with `apply`. See docs/differentiating.md.
+    On the model's own data this gives the model back. For a smooth loss the result has first
+    derivatives in `sample_weight`, `base_margin`, `y`, `reg_lambda`, `learning_rate`, the method's
+    `state`, and the loss's `args` and whatever it closes over. It works in float32 unless JAX's x64
+    mode is on. Under `jit` or `grad`, score the result with `apply`. See docs/differentiating.md.
 
     Args:
         X: a frame, or numbers as `Model.apply` takes them.
+        method: the `Method` that trained the model, if it is your own. A model keeps only its name.
         sample_weight: one for each row; None is 1. A model does not remember its training weights.
         reg_lambda: λ; None is as trained.
         learning_rate: a number, one for each round, or a schedule; None is as trained.
@@ -56,43 +65,66 @@ def replay(
     """
     if not isinstance(model, Model):
         raise TypeError(f"model must be a jb.Model, as fit returns; got {type(model).__name__}.")
-    loss, dtype = as_loss(loss), jnp.result_type(float)
-    _check_replayable(model, loss, sample_weight)
-    x = read_rows(model, X)
-    if x.ndim != 2 or not len(x):
-        raise ValueError(f"X must be 2-D and have rows; got shape {x.shape}.")
-    objective = bind(
-        loss, y, sample_weight, read_margin(model, base_margin, (len(x), model.n_outputs), dtype).T
-    )
-    constant, forest = as_floats(model.constant, dtype), model.forest
+    loss, method = as_loss(loss), _trained_method(model, method)
+    _check_replayable(model, loss, method, weighted=sample_weight is not None)
+    objective, x, margin = bind_rows(model, loss, X, y, sample_weight, base_margin)
+
+    constant, forest = as_floats(model.constant, margin.dtype), model.forest
     if not model.recipe.given_init:
-        constant = _refit_constant(objective, constant)
+        constant = refit_constant(objective, margin, constant)
     if model.n_estimators:
-        rates, rho = _rates(model, learning_rate, dtype), as_floats(forest.rho, dtype)
-        shares = (rho > 0).astype(dtype) if model.recipe.line_search else rho
-        values, rho = rounds.run(
-            _plan(model), _problem(model, objective, x, reg_lambda), constant, rates, shares
+        schedule = Schedule(_rates(model, learning_rate), _step_shares(model, method))
+        refit = _refit_named_rounds if is_named(method) else refit_rounds
+        logs = refit(
+            _problem(model, method, objective, reg_lambda),
+            FixedTrees.of(model, x),
+            _sampler(model.recipe, objective.weight),
+            scores_at(objective, margin, constant),
+            first_state(method, np.zeros(margin.shape, margin.dtype)),
+            schedule,
         )
-        in_use = np.arange(values.shape[-1]) <= forest.n_splits[:, None]
-        values = values.reshape(len(in_use), forest.width, -1).mT[np.nonzero(in_use)]
-        forest = dataclasses.replace(forest, rate=rates, rho=rho, value=values)  # type: ignore[arg-type]
-    changes: dict[str, Any] = {"constant": constant, "link": loss.link or model.link, "history": {}}
+        forest = _refitted(forest, schedule.rate, logs)
+        if method.momentum is not None:
+            forest = _with_momentum(forest, logs.momentum)
     return dataclasses.replace(
-        model, forest=forest, needs_margin=base_margin is not None, **changes
+        model,
+        constant=constant,  # type: ignore[arg-type]
+        forest=forest,
+        link=loss.link or model.link,
+        needs_margin=base_margin is not None,
+        history={},
     )
 
 
-def _check_replayable(model: Model, loss: Loss, sample_weight: Any) -> None:
-    recipe, method = model.recipe, NAMED.get(model.recipe.method)
-    searched = recipe.method == "treeboost"
+def _trained_method(model: Model, given: str | Method | None) -> Method:
+    name = model.recipe.method
+    if given is None:
+        if name not in methods.NAMED or model.forest.momentum.any():
+            raise ValueError(
+                f"The model was trained with a jb.Method of your own ({name!r}), and keeps only "
+                "its name. Pass it: jb.replay(..., method=your_method)."
+            )
+        return methods.NAMED[name]
+    if not isinstance(given, Method):
+        given = methods.NAMED[check_choice("method", given, methods.NAMED)]
+    is_modified = name == f"modified {given.name}" and not is_named(given)
+    if name != given.name and not is_modified:
+        raise ValueError(
+            f"method is {given.name!r}, but the model was trained with {name!r}. Pass the method "
+            "that trained it."
+        )
+    return given
+
+
+def _check_replayable(model: Model, loss: Loss, method: Method, weighted: bool) -> None:
+    # These searches loop until they settle, which reverse mode cannot follow.
+    exact = method.leaf is methods.exact_leaves
     refusals = {
         'base_learner="linear"': model.linear is not None,
-        "init_model": recipe.first_round > 0,
-        "monotone_constraints": recipe.monotone,
-        f"a jb.Method of your own ({recipe.method!r})": method is None
-        or model.forest.momentum.any(),
-        'method="treeboost" and vector leaves': searched and model.forest.width > 1,
-        'method="treeboost" and a loss with over="batch"': searched and loss.over == "batch",
+        "init_model": model.recipe.first_round > 0,
+        "monotone_constraints": model.recipe.monotone,
+        'the leaves of "treeboost" as vectors': exact and model.forest.width > 1,
+        'the leaves of "treeboost" and a loss with over="batch"': exact and loss.over == "batch",
         'a loss with over="group"': loss.over == "group",
         "a loss with params= (close over model.loss_params instead)": loss.params is not None,
         "a loss with refresh= (give it fixed args instead)": loss.refresh is not None,
@@ -106,59 +138,86 @@ def _check_replayable(model: Model, loss: Loss, sample_weight: Any) -> None:
         raise ValueError(
             f"The model has {model.n_outputs} outputs, but the loss has n_outputs={loss.n_outputs}."
         )
-    if recipe.method == "natural" and loss.curvature is None:
+    if loss.over == "batch" and weighted:
         raise ValueError(
-            'The model was trained with method="natural", so the loss needs its curvature=.'
-        )
-    if loss.over == "batch" and sample_weight is not None:
-        raise ValueError(
-            'A loss with over="batch" cannot take sample_weight. Put the weights in y, as a dict entry.'
+            'A loss with over="batch" cannot take sample_weight. Put the weights in y, as a dict '
+            "entry."
         )
 
 
-def _plan(model: Model) -> Plan:
-    return Plan(
-        kernels=sums,
-        method=dataclasses.replace(NAMED[model.recipe.method], step=rounds.recorded_step),
-        line_search=model.recipe.line_search,
-        full_hessian=model.recipe.hessian == "full" and model.n_outputs > 1,
-        vector_leaves=model.forest.width == model.n_outputs,
-        sequential=model.recipe.multi_strategy == "sequential" and model.n_outputs > 1,
-        first_minimum=search.first_minimum,
-    )
+def _problem(
+    model: Model, method: Method, objective: Objective, reg_lambda: ArrayLike | None
+) -> Problem:
+    recipe, outputs = model.recipe, model.n_outputs
+    config = configure(method, recipe.line_search, recipe.hessian, recipe.multi_strategy, outputs)
+    if reg_lambda is None:
+        lambda_w, lambda_h = _floats(recipe.lambda_w), _floats(recipe.lambda_h)
+    else:
+        lambda_w = lambda_h = _numbers("reg_lambda", reg_lambda, outputs, "output")
+    seed = jnp.uint32(recipe.random_state)
+    return Problem(config, objective, TreeLearner(), lambda_w, lambda_h, seed)
 
 
-def _problem(model: Model, objective: Objective, x: Array, reg_lambda: Any) -> Problem:
-    forest, recipe, dtype = model.forest, model.recipe, objective.weight.dtype
-    learner: Any = rounds.FixedSplits(
-        routes=Routes.of(forest, model.schema.categorical, x.dtype),
-        x=x,
-        first_leaf=np.cumulative_sum(forest.n_splits + 1, dtype=np.int32, include_initial=True),
-        per_round=model.n_outputs // forest.width,
-        capacity=next_power(int(forest.n_splits.max()) + 1),
-    )
-    sizes = np.round(recipe.subsample * np.arange(len(x) + 1)).clip(1).astype(np.int32)
-    sampling: Any = rounds.SameSamples(sizes, np.uint32(recipe.random_state))
-    given = (recipe.lambda_w, recipe.lambda_h) if reg_lambda is None else (reg_lambda, reg_lambda)
-    lambda_w, lambda_h = (
-        _numbers("reg_lambda", each, model.n_outputs, "output", dtype) for each in given
-    )
-    return Problem(objective, None, learner, None, lambda_w, lambda_h, sampling)
+def _sampler(recipe: Recipe, weight: Array) -> Sampler:
+    """Training's, which numbers only the rows of positive weight. Their count may be traced."""
+    n, population = len(weight), jnp.sum(weight > 0, dtype=jnp.int32)
+    size = population
+    if recipe.subsample < 1:
+        sizes = np.array([sample_size(recipe.subsample, count) for count in range(n + 1)])
+        size = jnp.asarray(sizes, jnp.int32)[population]
+    rank = jnp.where(weight > 0, jnp.arange(n, dtype=jnp.int32), -1)
+    return Sampler(rank, None, population, size, jnp.uint32(recipe.random_state))
 
 
-def _rates(model: Model, learning_rate: Any, dtype: Any) -> Array:
+def _step_shares(model: Model, method: Method) -> Array | None:
+    if method.step is not methods.safe_step:
+        return None
+    rho = _floats(model.forest.rho)
+    return (rho > 0).astype(float) if model.recipe.line_search else rho
+
+
+def _rates(model: Model, learning_rate: ArrayLike | Callable[[int], ArrayLike] | None) -> Array:
     if learning_rate is None:
-        return as_floats(model.forest.rate, dtype)
+        return _floats(model.forest.rate)
     if callable(learning_rate):
         learning_rate = jnp.array([learning_rate(r) for r in range(model.n_estimators)])
-    return _numbers("learning_rate", learning_rate, model.n_estimators, "round", dtype)
+    return _numbers("learning_rate", learning_rate, model.n_estimators, "round")
 
 
-def _numbers(name: str, values: Any, length: int, each: str, dtype: Any) -> Array:
+def _numbers(name: str, values: ArrayLike, length: int, unit: str) -> Array:
     if np.shape(values) not in ((), (length,)):
         raise ValueError(
-            f"{name} must be a number, or one for each {each} ({length}); got shape {np.shape(values)}."
+            f"{name} must be a number, or one for each {unit} ({length}); got shape "
+            f"{np.shape(values)}."
         )
-    for value in () if is_traced(values) else np.ravel(values).tolist():
-        check_number(name, value)
-    return jnp.broadcast_to(as_floats(values, dtype), length)
+    if not is_traced(values):
+        for value in np.ravel(values).tolist():
+            check_number(name, value)
+    return jnp.broadcast_to(_floats(values), length)
+
+
+def _refitted(forest: Forest, rates: Array, logs: RoundLog) -> Forest:
+    rejected = logs.rho[:, None, None] == 0
+    values = jnp.where(rejected & ~jnp.isfinite(logs.values), 0, logs.values)
+    by_tree = values.reshape(len(forest.n_splits), forest.width, -1).mT
+    in_use = np.arange(by_tree.shape[1]) <= forest.n_splits[:, None]
+    value = by_tree[np.nonzero(in_use)]
+    return dataclasses.replace(forest, rate=rates, rho=logs.rho, value=value)  # type: ignore[arg-type]
+
+
+def _with_momentum(forest: Forest, momentum: Array) -> Forest:
+    """A model's momentum is static. One that is traced goes into ρ, for the same final scores."""
+    if not is_traced(momentum):
+        return dataclasses.replace(forest, momentum=np.append(0.0, momentum[1:]))
+
+    def count_back(carried: Array, m: Array) -> tuple[Array, Array]:
+        """A round's step counts once, and again in each round that momentum carries it to."""
+        times = 1 + carried
+        return m * times, times
+
+    _, times = lax.scan(count_back, jnp.zeros(()), momentum, reverse=True)
+    return dataclasses.replace(forest, rho=forest.rho * times, momentum=np.zeros(len(times)))
+
+
+def _floats(values: ArrayLike) -> Array:
+    return as_floats(values, jnp.result_type(float))

@@ -1,91 +1,106 @@
-"""Runs the training round over trees whose splits are already chosen."""
+"""Runs training's rounds over trees whose splits are already chosen."""
 
 import dataclasses
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxboost.kernels.backends import Kernels
-from jaxboost.methods import Leaves, Method, Proposal, Round, Step
+from jaxboost.core.criterion import Criterion
+from jaxboost.core.grow import GrownTree
+from jaxboost.core.method import Proposal, Round, Step
+from jaxboost.core.objective import PyTree
+from jaxboost.core.round import Problem, RoundLog, State, boost
+from jaxboost.data.padding import next_power
+from jaxboost.kernels.layout import Tree
+from jaxboost.model.model import Model
 from jaxboost.model.traced import Routes
-from jaxboost.objectives import parameters
-from jaxboost.objectives.objective import Objective
-from jaxboost.objectives.start import scores_at
-from jaxboost.sampling import draw
 from jaxboost.tools.replay.search import SAVED
-from jaxboost.training.learners import Fit
-from jaxboost.training.round import Plan, Problem, Scores, State, boost
-
-
-class Refitted(NamedTuple):
-    values: Array  # [outputs, leaves]
+from jaxboost.training.subsampling import Sampler, draw_sample
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class FixedSplits:
-    """A learner that looks its trees up and fits only their leaves."""
+class FixedTrees:
+    """A `Grower` that looks a model's trees up."""
 
     routes: Routes
     x: Array  # [rows, features]
-    first_leaf: Any  # int32[trees + 1]
-    per_round: int = dataclasses.field(metadata={"static": True})
+    first_leaf: Array  # int32[trees + 1]
+    trees_per_round: int = dataclasses.field(metadata={"static": True})
     capacity: int = dataclasses.field(metadata={"static": True})
 
-    def fitter(self, kernels: Kernels, method: Method, sampled: Array) -> Fit:
-        def fit(round: Round, seed: Array) -> tuple[Refitted, Array]:
-            tree = round.index * self.per_round + round.outputs[0]
-            first, end = self.first_leaf[tree], self.first_leaf[tree + 1]
-            index = self.routes.leaves(tree, self.x) - first
-            leaves = Leaves(
-                kernels, index, jnp.where(sampled, index, -1), end - first, self.capacity
-            )
-            values = method.leaf(round, leaves)
-            return Refitted(values), leaves.spread(values)
+    @classmethod
+    def of(cls, model: Model, x: Array) -> Self:
+        forest = model.forest
+        n_leaves = forest.n_splits + 1
+        return cls(
+            routes=Routes.of(forest, model.schema.categorical, x.dtype),
+            x=x,
+            first_leaf=jnp.asarray(np.cumulative_sum(n_leaves, include_initial=True), jnp.int32),
+            trees_per_round=model.n_outputs // forest.width,
+            capacity=next_power(int(n_leaves.max())),
+        )
 
-        return fit
-
-    def diagnostics(self, refitted: Refitted) -> dict[str, Array]:
-        return {}
-
-
-class SameSamples(NamedTuple):
-    """Training's samples of the rows. It dropped those of weight 0 first, so here they are not numbered."""
-
-    sizes: Any  # int32[rows + 1]: the sample's size for each number of rows
-    seed: Any
-
-    def choose(self, objective: Objective, seed: Array) -> tuple[Array, Array]:
-        real = objective.weight > 0
-        rank = jnp.cumsum(real, dtype=jnp.int32) - 1
-        size = self.sizes[rank[-1] + 1]
-        rows = real & (draw(rank, rank[-1] + 1, size, seed) < size)
-        return rows, rows if objective.separable else jnp.ones(1, bool)
+    def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> GrownTree:
+        """A leaf rule needs only the number of leaves and each row's leaf."""
+        number = index * self.trees_per_round + k
+        first, end = self.first_leaf[number], self.first_leaf[number + 1]
+        tree = Tree(condition=None, parent=None, n_splits=end - first - 1)  # type: ignore[arg-type]
+        leaf = self.routes.leaves(number, self.x) - first
+        return GrownTree(tree, jnp.zeros(self.capacity - 1), leaf)
 
 
-def recorded_step(proposal: Proposal) -> Step:
-    """Like the splits, the choices to halve or reject a step stay as training made them."""
-    return proposal.take(proposal.rho * proposal.round.state)
+class Schedule(NamedTuple):
+    """What is given for each round."""
+
+    rate: Array
+    step_share: Array | None  # of ρ, as `safe_step` left it; None runs the method's own step rule
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def run(
-    plan: Plan, problem: Problem, constant: Array, rates: Array, shares: Array
-) -> tuple[Array, Array]:
-    """Leaf values [rounds, trees, outputs, leaves], and each round's ρ. `shares` is what `recorded_step` takes."""
+def refit_rounds(
+    problem: Problem,
+    trees: FixedTrees,
+    sampler: Sampler,
+    scores: Array,
+    method_state: PyTree,
+    schedule: Schedule,
+) -> RoundLog:
+    """The rounds' logs, stacked, when boosting starts from `scores`."""
+    config, objective = problem.config, problem.objective
 
     # Of arrays over the rows, reverse mode then keeps only each round's scores and losses.
     @functools.partial(jax.checkpoint, policy=jax.checkpoint_policies.save_only_these_names(SAVED))
-    def one_round(state: State, inputs: tuple[Array, Array]) -> tuple[State, tuple[Array, Array]]:
-        rate, share = inputs
-        state, record = boost(plan, problem, state._replace(method=share), rate)
-        return state._replace(method=None), (record.grown.values, record.history["rho"])
+    def one_round(state: State, given: Schedule) -> tuple[State, RoundLog]:
+        method = dataclasses.replace(config.method, split=_no_criterion)
+        if given.step_share is not None:
+            step = functools.partial(_recorded_step, given.step_share)
+            method = dataclasses.replace(method, step=step)
+        replayed = problem._replace(config=dataclasses.replace(config, method=method))
+        sample = draw_sample(sampler, objective.weight, objective.unit_weight, state.index)
+        state, _, log = boost(replayed, trees, state, sample, given.rate, _call)
+        # An unused result that is NaN would still reach the derivatives.
+        return state, log._replace(weight=None, train_loss=jnp.zeros(()), diagnostics={})
 
-    scores = scores_at(problem.objective, constant)
-    learnt = parameters.begin(None, problem.objective.losses(scores))
-    return lax.scan(
-        one_round, State(jnp.int32(0), Scores(scores, None), None, learnt, None), (rates, shares)
-    )[1]
+    previous_scores = None if config.method.momentum is None else scores
+    first = State(jnp.int32(0), scores, previous_scores, objective.losses(scores), method_state)
+    return lax.scan(one_round, first, schedule)[1]
+
+
+def _call(stage: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    return stage(*arguments)
+
+
+def _no_criterion(round: Round) -> Criterion:
+    """The splits are fixed, so the method's split rule need not be traced."""
+    nothing = jnp.zeros((1, 0))
+    return Criterion(nothing, nothing, jnp.zeros(1), exact=jnp.array(True))
+
+
+def _recorded_step(share: Array, proposal: Proposal) -> Step:
+    """Like the splits, the choices to halve or reject a step stay as training made them."""
+    return proposal.take(proposal.rho * share)
