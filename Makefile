@@ -9,9 +9,11 @@ PYTEST := -m pytest -n auto --dist worksteal -q
 # The tests that check values against an oracle, of the default method, and at kinks.
 VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/trees \
 	tests/losses/test_tracing.py tests/test_search.py
+# These depend on details of JAX that may change.
+JAX_DETAIL_TESTS := tests/model/test_serving.py
 KERNEL_TESTS := tests/kernels/test_twins.py tests/kernels/test_host.py -k "cpu or host"
 
-.PHONY: demo test optimised newest lint bench asan emulate gpu
+.PHONY: demo test optimised newest lint bench dist asan emulate gpu
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -26,7 +28,7 @@ optimised: .venv/has-test
 newest: $(NEWEST)/ready
 	$(NEWEST)/bin/python -m pip install -q --upgrade jax jaxlib
 	$(NEWEST)/bin/python -c "import jax, sys; print('JAX', jax.__version__, 'on', sys.version)"
-	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(NEWEST)/bin/python $(PYTEST) $(VALUE_TESTS)
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 $(NEWEST)/bin/python $(PYTEST) $(VALUE_TESTS) $(JAX_DETAIL_TESTS)
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .
@@ -35,6 +37,15 @@ lint: .venv/has-lint
 
 bench: .venv/has-bench
 	$(BIN)/python -m benchmarks.speed $(ARGS)
+
+# An sdist, and a manylinux wheel built from it, in dist/. The wheel needs this machine's glibc or
+# a newer one; cibuildwheel makes wheels for older systems and for macOS.
+dist: .venv/has-dist
+	rm -rf dist build/dist
+	$(BIN)/python -m build --outdir build/dist
+	PATH="$(abspath $(BIN)):$$PATH" auditwheel repair --wheel-dir dist build/dist/*.whl
+	cp build/dist/*.tar.gz dist
+	$(BIN)/twine check --strict dist/*
 
 # The kernels' tests, on a copy of the package that is built with AddressSanitizer. They run from
 # that copy's folder, and with -S, so that neither the sources nor the editable install hide it.
@@ -48,6 +59,7 @@ asan: .venv/has-test
 	cp -r pyproject.toml tests $(ASAN)
 	$(ASAN_PYTHON) -c "from jaxboost.kernels.library import load_library; load_library().__asan_init"
 	$(ASAN_PYTHON) -m pytest -q -s $(KERNEL_TESTS)
+	export JAXBOOST_NO_AVX512=1; $(ASAN_PYTHON) -m pytest -q -s tests/kernels/test_host.py
 
 # Every test of the CUDA source that needs no GPU, those too slow for `make test` included.
 emulate: .venv/has-test
