@@ -124,7 +124,7 @@ def protocol(
     rates: Sequence[float],
     leaf_limits: Sequence[int],
 ) -> Record:
-    """Tunes the rate, leaf limit and rounds. The score is the error rate, or a regression's loss."""
+    """Tunes the rate, leaf limit and rounds. Scores by error rate, or by a regression's loss."""
     loss, X, y, split = task(library, dataset, repeat, rows)
     if dataset.startswith("meanscale") and method != "newton":
         leaf_limits = [limit for limit in leaf_limits if limit >= 25]

@@ -39,7 +39,7 @@ class FixedTrees:
         forest = model.forest
         n_leaves = forest.n_splits + 1
         return cls(
-            routes=Routes.of(forest, model.schema.categorical, x.dtype),
+            routes=jax.device_put(Routes.of(forest, model.schema.categorical, x.dtype)),
             x=x,
             first_leaf=jnp.asarray(np.cumulative_sum(n_leaves, include_initial=True), jnp.int32),
             trees_per_round=model.n_outputs // forest.width,
