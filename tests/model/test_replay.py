@@ -146,6 +146,20 @@ def test_derivatives_with_several_outputs_args_and_lambda_zero(classes):
     assert_derivatives_match(score, {"share": 0.1, "weight": np.ones(len(y)), "lambda": 0.0})
 
 
+def test_with_many_outputs_whose_h_is_estimated(table):
+    X, y = table[0], np.digitize(table[1], [-0.5, 0.3, 1])
+    loss, weight = jb.losses.softmax(4), np.where(np.arange(len(y)) % 50, 1.0, 0)
+    model = jb.fit(loss, X, y, sample_weight=weight, **OPTIONS)
+
+    def score(point):
+        again = jb.replay(model, loss, X, y, sample_weight=weight * point["factor"])
+        return jnp.mean(again.apply(X)[np.arange(len(y)), y])
+
+    trained = np.mean(model.predict(X, raw=True)[np.arange(len(y)), y])
+    replayed = assert_derivatives_match(score, {"factor": np.ones(len(y))})
+    assert replayed == pytest.approx(trained, abs=1e-6)
+
+
 def test_a_modified_method_must_be_passed_and_is_then_the_one_replayed(regression):
     _, loss, X, y, _ = regression
     halved = lambda round, leaves: jb.methods.newton_leaves(round, leaves) / 2

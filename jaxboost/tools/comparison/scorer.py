@@ -12,8 +12,8 @@ from jaxboost.core.objective import PyTree
 from jaxboost.data.rows import Rows
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
+from jaxboost.objectives.arguments import loss_arguments
 from jaxboost.objectives.binding import Binder, targets
-from jaxboost.objectives.tracing import loss_arguments
 from jaxboost.training.initialize import BoundLoss, initialize, new_runner
 from jaxboost.training.metrics import Metric
 from jaxboost.training.options import Options

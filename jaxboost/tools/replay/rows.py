@@ -19,8 +19,9 @@ from jaxboost.kernels.interface import Kernels
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.model.traced import as_floats, read_margin, read_rows
+from jaxboost.objectives.arguments import loss_arguments
 from jaxboost.objectives.binding import Binder, targets, traced_functions
-from jaxboost.objectives.tracing import check_indices, loss_arguments
+from jaxboost.objectives.tracing import check_indices
 from jaxboost.tools.replay import search
 
 
