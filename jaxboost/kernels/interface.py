@@ -110,7 +110,7 @@ class Kernels:
     ) -> tuple[Array, Array]:
         """A new `order` with each node's left rows before its right ones, and how many go left."""
         _check_rows(rows, bins)
-        _check("condition", condition.feature, rows.start.shape, jnp.int32)
+        _check_condition(condition, len(rows.start))
         return self.backend.partition(condition, bins.by_column, rows)
 
     def list_cuts(
@@ -131,8 +131,12 @@ class Kernels:
         _check_rows(rows, bins)
         _check("g", values.g, (len(values.g), n), _float_type(values.g))
         _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
+        if values.quantized is not None:
+            _check("words", values.quantized.words, (n,), jnp.int32)
         _check("pool", pool, (len(pool), bins.cells, values.lanes), jnp.float64)
         _check("slot", request.slot, (nodes,), jnp.int32)
+        _check("subtract", request.subtract, (nodes,), bool)
+        _check("in_tree", request.in_tree, (features,), bool)
         _check("allowed", request.allowed, (nodes, features), bool)
         _check("smoothing", request.smoothing, (len(values.g),), jnp.float64)
         histograms = None
@@ -151,7 +155,7 @@ class Kernels:
 
     def find_leaves(self, tree: Tree, by_column: Array) -> Array:
         """Each row's leaf."""
-        _check("tree", tree.condition.feature, tree.parent.shape, jnp.int32)
+        _check_condition(tree.condition, len(tree.parent))
         return self.backend.find_leaves(tree, by_column)
 
 
@@ -166,6 +170,13 @@ def _float_type(*arrays: Array) -> jnp.dtype:
 def _check_rows(rows: NodeRows, bins: Bins) -> None:
     _check("order", rows.order, (len(bins.by_row),), jnp.int32)
     _check("size", rows.size, rows.start.shape, jnp.int32)
+
+
+def _check_condition(condition: SplitCondition, splits: int) -> None:
+    _check("feature", condition.feature, (splits,), jnp.int32)
+    _check("threshold", condition.threshold, (splits,), jnp.int32)
+    _check("missing_left", condition.missing_left, (splits,), bool)
+    _check("subset", condition.subset, (splits, condition.subset.shape[-1]), jnp.uint32)
 
 
 def _check(name: str, array: Array, shape: tuple[int, ...], dtype: object = None) -> None:
