@@ -34,6 +34,7 @@ PARTIAL_SUMS = 1024  # that a sum over rows keeps side by side
 
 
 def empty(shapes: Sequence[ShapeDtypeStruct], after: Sequence[Array]) -> list[Array]:
+    """Arrays whose contents do not matter. XLA has no such thing, so here they are zeros."""
     return [jnp.empty(shape.shape, shape.dtype) for shape in shapes]
 
 
@@ -54,6 +55,7 @@ def leaf_sums(leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: in
 
 
 def select_rows(chosen: Array) -> tuple[Array, Array]:
+    """The indices of the chosen rows, padded with zeros, and how many they are."""
     (indices,) = jnp.nonzero(chosen, size=len(chosen))
     return indices.astype(jnp.int32), chosen.sum(dtype=jnp.int32)
 
@@ -112,7 +114,7 @@ def partition(condition: SplitCondition, by_column: Array, rows: NodeRows) -> tu
         first, end = rows.start[node], rows.start[node] + rows.size[node]
 
         def separate(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-            """Left rows go up from the node's start in `spare`, and right rows down from its end."""
+            """In `spare`, left rows go up from the node's start, and right down from its end."""
             spare, n_left, n_right = carry
             position = first + i * block + lane
             row = order[position]

@@ -2,15 +2,15 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxboost.sampling import draw, mix
+from jaxboost.core.sampling import fold_in, permute
 
 
 @pytest.mark.parametrize(("population", "size"), [(2, 1), (7, 3), (50, 10)])
 def test_samples_are_exact_uniform_and_pairwise_fair(population, size):
-    seeds = mix(0, jnp.arange(20_000))[:, None]
-    index = np.asarray(draw(jnp.arange(50), jnp.int32(population), jnp.int32(size), seeds))[
-        :, :population
-    ]
+    seeds = fold_in(0, jnp.arange(20_000))[:, None]
+    index = permute(jnp.arange(50), jnp.int32(population), jnp.int32(size), seeds)
+    assert (index[:, population:] == np.arange(population, 50)).all()
+    index = np.asarray(index[:, :population])
     assert (np.sort(index) == np.arange(population)).all()
     chosen = (index < size).astype(float)
     together = np.full((population, population), size * (size - 1) / population / (population - 1))

@@ -1,4 +1,4 @@
-"""The shape of trees, against brute force and scikit-learn."""
+"""The shape of the trees that `fit` grows, against brute force and scikit-learn."""
 
 import itertools
 
@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from sklearn.tree import DecisionTreeRegressor
 
 import jaxboost as jb
+from jaxboost.kernels.library import load_library
 
 ONE_TREE = STUMP | {"max_bins": 1000}
 
@@ -168,6 +169,7 @@ def test_column_sampling_drops_features_but_never_kept_ones():
     assert frozenset([0, 1, 2]) in used(colsample_bynode=0.34)
 
 
+@pytest.mark.skipif(load_library() is None, reason="installed without a compiler")
 def test_the_backends_grow_the_same_trees():
     X, y = regression()
     X[::7, 0], X[:, 2] = np.nan, np.round(3 * X[:, 2])
@@ -177,6 +179,8 @@ def test_the_backends_grow_the_same_trees():
         "colsample_bynode": 0.67,
         "n_estimators": 20,
     }
-    ours, twin = (jb.fit(squared, X, y, backend=backend, **options) for backend in ("auto", "jax"))
-    assert ours.forest.feature.tolist() == twin.forest.feature.tolist()
-    assert_allclose(ours.predict(X), twin.predict(X), atol=1e-10)
+    ours, expected = (
+        jb.fit(squared, X, y, backend=backend, **options) for backend in ("native", "jax")
+    )
+    assert ours.forest.feature.tolist() == expected.forest.feature.tolist()
+    assert_allclose(ours.predict(X), expected.predict(X), atol=1e-10)
