@@ -7,11 +7,11 @@ ASAN := build/asan
 PYTEST := -m pytest -n auto --dist worksteal -q
 
 # The tests that check values against an oracle, of the default method, and at kinks.
-VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/trees \
-	tests/losses/test_tracing.py tests/test_search.py
+VALUE_TESTS := tests/methods/test_textbook.py tests/methods/test_auto.py tests/core \
+	tests/losses/test_tracing.py
 KERNEL_TESTS := tests/kernels/test_twins.py tests/kernels/test_host.py -k "cpu or host"
 
-.PHONY: demo test optimised newest lint bench asan emulate gpu
+.PHONY: demo test optimised newest lint bench asan emulate gpu gpu-setup
 
 demo: .venv/has-plot
 	$(BIN)/python examples/demo.py
@@ -53,13 +53,34 @@ asan: .venv/has-test
 emulate: .venv/has-test
 	$(BIN)/python $(PYTEST) tests/kernels -m "not gpu"
 
-# Everything that needs an NVIDIA GPU. Under memcheck each buffer is allocated apart, so that overruns show.
-gpu: $(GPU)/ready
-	$(GPU)/bin/python -c "import jax; print(jax.devices('cuda'))"
-	$(GPU)/bin/python -m pytest -q tests/kernels -m gpu
-	XLA_PYTHON_CLIENT_ALLOCATOR=platform $(GPU)/lib/python3*/site-packages/nvidia/cu13/bin/compute-sanitizer \
-	--tool memcheck --error-exitcode 1 --report-api-errors no $(GPU)/bin/python -m pytest -q tests/kernels -m gpu
-	$(GPU)/bin/python -m benchmarks.gpu $(ARGS)
+# Everything that needs an NVIDIA GPU. It installs what it needs, unless OFFLINE=1: then it uses
+# $(PYTHON)'s environment as it is, on a copy of the package that $(CXX) builds.
+ifdef OFFLINE
+GPU_ROOT := $(GPU)-offline
+GPU_PYTHON := $(shell $(PYTHON) -c "import sys; print(sys.executable)")
+SANITIZER ?= compute-sanitizer
+GPU_CXX = $(CXX) -std=c++17 -O3 -DNDEBUG -shared -fPIC -Wno-psabi -ffp-contract=off \
+	-isystem "$$($(GPU_PYTHON) -c 'import jax; print(jax.ffi.include_dir())')"
+gpu-setup:
+	rm -rf $(GPU_ROOT) && mkdir -p $(GPU_ROOT)
+	cp -r jaxboost benchmarks tests pyproject.toml $(GPU_ROOT)
+	$(GPU_CXX) jaxboost/kernels/cpu/*.cc -o $(GPU_ROOT)/jaxboost/kernels/_cpu.so
+	$(GPU_CXX) jaxboost/kernels/cuda/launcher.cc -o $(GPU_ROOT)/jaxboost/kernels/_launcher.so
+else
+GPU_ROOT := .
+GPU_PYTHON := $(GPU)/bin/python
+SANITIZER ?= $(GPU)/lib/python3*/site-packages/nvidia/cu13/bin/compute-sanitizer
+gpu-setup: $(GPU)/ready
+endif
+GPU_TESTS = $(GPU_PYTHON) -m pytest -q tests/kernels -m gpu
+# Each buffer is allocated apart, so that overruns show.
+SANITIZE = XLA_PYTHON_CLIENT_ALLOCATOR=platform $(SANITIZER) --error-exitcode 1
+gpu: gpu-setup
+	cd $(GPU_ROOT) && $(GPU_PYTHON) -c "import jax; print(jax.devices('cuda'))"
+	cd $(GPU_ROOT) && $(GPU_TESTS)
+	cd $(GPU_ROOT) && $(SANITIZE) --tool memcheck --report-api-errors no $(GPU_TESTS)
+	cd $(GPU_ROOT) && $(SANITIZE) --tool racecheck $(GPU_TESTS) -k "not test_parity"
+	cd $(GPU_ROOT) && $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 $(NEWEST)/ready: pyproject.toml $(KERNELS)
 	python=$$(.ci/new-python $(CURDIR)/build/python) && "$$python" -m venv $(NEWEST)

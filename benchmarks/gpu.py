@@ -1,4 +1,4 @@
-"""Times jaxboost on a hand-written loss beside XGBoost on one GPU. Run nothing else on it meanwhile.
+"""Times jaxboost on a hand-written loss beside XGBoost, on one GPU that is otherwise idle.
 
 python -m benchmarks.gpu [WORKLOAD ...] [--repeats N] [--dry-run]
 
@@ -14,6 +14,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -35,20 +36,18 @@ WORKLOADS = {
     "pinball": (Workload("pinball", 10_000_000, 28), 2.0),
     "classes": (Workload("softmax", 1_000_000, 50), 1.5),
 }
-NATIVE, PURE, BUILT_IN, CUSTOM = (
-    'jaxboost, backend="native"',
-    'jaxboost, backend="jax"',
-    "XGBoost",
-    "XGBoost, CuPy loss",
-)
-PURE_ROUNDS = 3  # its loops take a thousand rows a trip, which is too slow on a GPU for whole fits
+NATIVE = 'jaxboost, backend="native"'
+PURE = 'jaxboost, backend="jax"'
+BUILT_IN = "XGBoost"
+CUSTOM = "XGBoost, CuPy loss"
+PURE_ROUNDS = 3  # its loops wait on the host too often for whole fits
 
 
 def on_gpu() -> bool:
     return jax.default_backend() == "gpu"
 
 
-def cupy() -> Any:
+def cupy() -> ModuleType:
     return importlib.import_module("cupy") if on_gpu() else np
 
 
@@ -84,28 +83,30 @@ def xgboost(work: Workload, X: Any, y: Any, custom: bool) -> Predict:
     return lambda X: booster.predict(xgb.DMatrix(X), output_margin=True)
 
 
-def contestant(who: str, work: Workload, X: np.ndarray, y: np.ndarray) -> Callable[[int], Predict]:
+def prepare_fit(
+    library: str, work: Workload, X: np.ndarray, y: np.ndarray
+) -> Callable[[int], Predict]:
     """A fit of any number of rounds, with its data already on the device."""
-    if who in (NATIVE, PURE):
+    if library in (NATIVE, PURE):
         data = jax.block_until_ready(jax.device_put((X, y)))
         fit = functools.partial(
-            jaxboost, backend="native" if who == NATIVE else "jax", dtype="float32"
+            jaxboost, backend="native" if library == NATIVE else "jax", dtype="float32"
         )
     else:
         data = cupy().asarray(X), cupy().asarray(y, np.float32)
-        fit = functools.partial(xgboost, custom=who == CUSTOM)
+        fit = functools.partial(xgboost, custom=library == CUSTOM)
     return lambda rounds: fit(dataclasses.replace(work, rounds=rounds), *data)
 
 
-def first_fit(who: str, work: Workload) -> tuple[float, float]:
-    """Cold seconds, and peak device bytes beyond the input: JAX's own count, or for XGBoost a poll of the device."""
+def first_fit(library: str, work: Workload) -> tuple[float, float]:
+    """Cold seconds, and peak device bytes beyond the input, which for XGBoost are polled."""
     jax.config.update("jax_enable_compilation_cache", False)
     fit = functools.partial(
-        contestant(who, work, *(part[:-TEST_ROWS] for part in work.data())), work.rounds
+        prepare_fit(library, work, *(part[:-TEST_ROWS] for part in work.data())), work.rounds
     )
     if not on_gpu():
         return timed(fit)[0], np.nan
-    if who == NATIVE:
+    if library == NATIVE:
         held = jax.devices()[0].memory_stats()["bytes_in_use"]
         return timed(fit)[0], jax.devices()[0].memory_stats()["peak_bytes_in_use"] - held
     free, done = [cupy().cuda.runtime.memGetInfo()[0]], threading.Event()
@@ -126,56 +127,60 @@ def bandwidth(size: int) -> float:
     return 2 * x.nbytes / median_time(lambda: add(x).block_until_ready(), 20)
 
 
-def least_bytes(work: Workload) -> float:
+def min_bytes(work: Workload) -> float:
     """What a round of balanced trees must read and write, with one-byte bins and float32 scores."""
     derivatives_and_scores = 16 + 8  # y and f in, g and h out; f in and out
-    histograms = (1 + (work.depth - 1) / 2) * (
-        work.features + 8
-    )  # every row at the root, then the smaller children
+    passes = 1 + (work.depth - 1) / 2  # every row at the root, then the smaller children
+    histograms = passes * (work.features + 8)
     routing = work.depth * (1 + 8)  # a bin in, a row's index in and out
-    return (
-        work.rows
-        * (CLASSES if work.loss == "softmax" else 1)
-        * (derivatives_and_scores + histograms + routing)
-    )
+    trees = CLASSES if work.loss == "softmax" else 1
+    return work.rows * trees * (derivatives_and_scores + histograms + routing)
 
 
-def race(name: str, work: Workload, target: float, repeats: int, bytes_per_second: float) -> None:
+def compare(
+    name: str, work: Workload, target: float, repeats: int, bytes_per_second: float
+) -> None:
     X, y = work.data()
     fits = {
-        who: contestant(who, work, X[:-TEST_ROWS], y[:-TEST_ROWS])
-        for who in (NATIVE, BUILT_IN, CUSTOM, PURE)
+        library: prepare_fit(library, work, X[:-TEST_ROWS], y[:-TEST_ROWS])
+        for library in (NATIVE, BUILT_IN, CUSTOM, PURE)
     }
+    pure = fits.pop(PURE)
+    pure_first_round = median_time(functools.partial(pure, 1), 1)
+    pure_seconds, _ = timed(functools.partial(pure, PURE_ROUNDS))
+    pure_round = (pure_seconds - pure_first_round) / (PURE_ROUNDS - 1)
     one_round = {
-        who: median_time(functools.partial(fit, 1), 1 if who == PURE else repeats)
-        for who, fit in fits.items()
+        library: median_time(functools.partial(fit, 1), repeats) for library, fit in fits.items()
     }
-    pure_round = (timed(functools.partial(fits.pop(PURE), PURE_ROUNDS))[0] - one_round[PURE]) / (
-        PURE_ROUNDS - 1
-    )
     runs = [
-        {who: timed(functools.partial(fit, work.rounds)) for who, fit in fits.items()}
+        {library: timed(functools.partial(fit, work.rounds)) for library, fit in fits.items()}
         for _ in range(repeats)
     ]
-    seconds = {who: np.median([run[who][0] for run in runs]) for who in fits}
-    loss = {who: work.mean_loss(y[-TEST_ROWS:], runs[0][who][1](X[-TEST_ROWS:])) for who in fits}
-    floor = least_bytes(work) / bytes_per_second
+    seconds = {library: np.median([run[library][0] for run in runs]) for library in fits}
+    loss = {
+        library: work.mean_loss(y[-TEST_ROWS:], runs[0][library][1](X[-TEST_ROWS:]))
+        for library in fits
+    }
+    floor = min_bytes(work) / bytes_per_second
 
     print(f"\n{name}: {work}. A round's bandwidth floor is {floor * 1e3:.3f} ms.\n")
     print(
-        "| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s | peak MB |"
+        "| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s "
+        "| peak MB |"
     )
     print("|---" * 8 + "|")
-    for who in fits:
-        each = (seconds[who] - one_round[who]) / (work.rounds - 1)
+    for library in fits:
+        per_round = (seconds[library] - one_round[library]) / (work.rounds - 1)
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            cold, peak = pool.submit(first_fit, who, work).result()
+            cold, peak = pool.submit(first_fit, library, work).result()
         print(
-            f"| {who} | {seconds[who]:.3f} | {seconds[BUILT_IN] / seconds[who]:.2f} | {loss[who]:.5g} "
-            f"| {each * 1e3:.2f} | {each / floor:.1f} | {cold:.2f} | {peak / 1e6:.0f} |"
+            f"| {library} | {seconds[library]:.3f} | {seconds[BUILT_IN] / seconds[library]:.2f} "
+            f"| {loss[library]:.5g} | {per_round * 1e3:.2f} | {per_round / floor:.1f} "
+            f"| {cold:.2f} | {peak / 1e6:.0f} |"
         )
     print(
-        f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} | {pure_round / floor:.1f} | | |"
+        f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} "
+        f"| {pure_round / floor:.1f} | | |"
     )
     met = seconds[BUILT_IN] >= target * seconds[NATIVE] and loss[NATIVE] <= 1.01 * loss[BUILT_IN]
     verdict = "not judged without a GPU" if not on_gpu() else "met" if met else "missed"
@@ -195,13 +200,14 @@ def main() -> None:
         )
     speed = bandwidth(2**20 if arguments.dry_run else 2**28)
     print(
-        f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; JAX {jax.__version__}; XGBoost {xgb.__version__}"
+        f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; "
+        f"JAX {jax.__version__}; XGBoost {xgb.__version__}"
     )
     for name in arguments.workloads:
         work, target = WORKLOADS[name]
         if arguments.dry_run:
             work = dataclasses.replace(work, rows=2_000, rounds=4)
-        race(name, work, target, arguments.repeats, speed)
+        compare(name, work, target, arguments.repeats, speed)
 
 
 if __name__ == "__main__":

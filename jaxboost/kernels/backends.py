@@ -21,7 +21,7 @@ def choose(backend: str) -> Backend:
     if device.platform == "gpu":
         from jaxboost.kernels import cuda
 
-        return cuda.load(device.local_hardware_id)
+        return cuda.load(device)
     raise ValueError(
         'backend="native" needs JAX to be on the CPU or an NVIDIA GPU, and jaxboost to have been '
         'installed with a C++ compiler present. Use backend="auto", or install GCC or Clang and '

@@ -1,8 +1,9 @@
-"""What the CUDA kernels promise beyond agreeing with their twins."""
+"""What the CUDA kernels promise beyond agreeing with the reference."""
 
-import ctypes
+import os
 import shutil
 import subprocess
+import sys
 import types
 
 import jax
@@ -11,11 +12,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from jaxboost.kernels import backends as kernel_choice
-from jaxboost.kernels import cuda, portable
-from jaxboost.kernels.cuda import nvrtc
-from jaxboost.kernels.cuda.device import SOURCES, Grid, defines, launcher
-from jaxboost.kernels.layout import Rule
+from jaxboost.kernels import backends, cuda, reference
+from jaxboost.kernels.cuda.device import SOURCES, Grid, defines, load_launcher
+from jaxboost.kernels.layout import Bins, NodeRows, RowValues, SplitCondition
 
 on_gpus = pytest.mark.parametrize(
     "kernels", ["emulated", pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True
@@ -25,61 +24,88 @@ BUILDS = [(75, "uint16", "float64"), (90, "uint8", "float32"), (120, "uint32", "
 ROWS, LEAVES = 6_000, 1_500  # more leaves than the emulated GPU has shared memory for
 
 
+@pytest.fixture
+def nvrtc():
+    pytest.importorskip("cuda.bindings")
+    from jaxboost.kernels.cuda import nvrtc
+
+    try:
+        nvrtc.major_version()
+    except RuntimeError:
+        pytest.skip("no NVRTC")
+    return nvrtc
+
+
 @pytest.mark.parametrize(("architecture", "bins", "values"), BUILDS)
-def test_the_source_compiles(architecture, bins, values, tmp_path):
-    if compiler := nvrtc.find():
-        programs = [
-            nvrtc.build(compiler, file, defines(bins, values), architecture) for file in FILES
-        ]
-        assert all(b"\x7fELF" in program or b".entry" in program for program in programs)
-    elif shutil.which("nvcc"):
-        if (
-            f"sm_{architecture}"
-            not in subprocess.check_output(["nvcc", "--list-gpu-code"], text=True).split()
-        ):
-            pytest.skip("this nvcc does not know the architecture")
-        flags = [
-            f"-arch=sm_{architecture}",
-            "-std=c++17",
-            "-Werror=all-warnings",
-            *defines(bins, values),
-        ]
-        (tmp_path / "all.cu").write_text("".join(f'#include "{file}"\n' for file in FILES))
-        subprocess.run(["nvcc", "-cubin", *flags, "all.cu"], cwd=tmp_path, check=True)
-        assert b"move_marked" in (tmp_path / "all.cubin").read_bytes()
-    else:
-        pytest.skip("no CUDA compiler")
+def test_nvrtc_compiles_the_source(nvrtc, architecture, bins, values):
+    for file in FILES:
+        code = nvrtc.build(file, defines(bins, values), architecture)
+        assert code.startswith(b"\x7fELF") or b".entry" in code
 
 
-@pytest.mark.skipif(not nvrtc.find(), reason="no NVRTC")
-def test_nvrtc_serves_newer_gpus_and_explains_its_failures(tmp_path):
-    compiler, flags = nvrtc.find(), defines("uint8", "float32")
-    assert b".entry digitize" in nvrtc.build(compiler, SOURCES / "binning.cu", flags, 990)
+@pytest.mark.skipif(not shutil.which("nvcc"), reason="no nvcc")
+def test_nvcc_compiles_the_source_without_a_warning(tmp_path):
+    (tmp_path / "all.cu").write_text("".join(f'#include "{file}"\n' for file in FILES))
+    flags = ["-arch=sm_90", "-std=c++17", "-Werror=all-warnings", *defines("uint8", "float32")]
+    subprocess.run(["nvcc", "-cubin", *flags, "all.cu"], cwd=tmp_path, check=True)
+    assert b"move_marked" in (tmp_path / "all.cubin").read_bytes()
+
+
+def test_nvrtc_serves_newer_gpus_and_explains_its_failures(nvrtc, tmp_path):
+    flags = defines("uint8", "float32")
+    assert b".entry find_leaves" in nvrtc.build(SOURCES / "traversal.cu", flags, 990)
     with pytest.raises(ValueError, match="too old"):
-        nvrtc.build(compiler, SOURCES / "binning.cu", flags, 61)
+        nvrtc.build(SOURCES / "traversal.cu", flags, 61)
     (tmp_path / "broken.cu").write_text("unknown_type x;")
     with pytest.raises(RuntimeError, match="unknown_type"):
-        nvrtc.build(compiler, tmp_path / "broken.cu", flags, 90)
+        nvrtc.build(tmp_path / "broken.cu", flags, 90)
+
+
+USE_THE_DRIVER = """
+import ctypes, sys
+from jaxboost.kernels.cuda.driver import CudaDriver, major_version
+
+driver = CudaDriver((0, 1))
+launch = ctypes.cast(ctypes.CDLL("libcuda.so.1").cuLaunchKernel, ctypes.c_void_p)
+print(major_version(), tuple(driver.limits), driver.launch_kernel == launch.value)
+kernel = driver.find_kernel(driver.load_library(sys.argv[1].encode()), "sum_by_leaf")
+driver.allow_shared_bytes(kernel, driver.limits.shared_bytes, 1)
+try:
+    driver.allow_shared_bytes(kernel, driver.limits.shared_bytes + 1, 1)
+except RuntimeError as error:
+    print(error)
+"""
+
+
+def test_nvidias_bindings_load_a_kernel_into_the_emulator(emulator, tmp_path):
+    """In a process of its own, where the emulator can take the driver's name."""
+    pytest.importorskip("cuda.bindings")
+    (tmp_path / "libcuda.so.1").symlink_to(emulator.path)
+    code = emulator.compile(SOURCES / "sums.cu", defines("uint8", "float64"), 75)
+    printed = subprocess.check_output(
+        [sys.executable, "-c", USE_THE_DRIVER, code],
+        env=os.environ | {"LD_LIBRARY_PATH": str(tmp_path), "JAX_PLATFORMS": "cpu"},
+        text=True,
+    )
+    assert f"13 {tuple(emulator.limits)} True" in printed
+    assert "cuKernelSetAttribute failed with CUDA_ERROR_INVALID_VALUE" in printed
+
+
+def one_feature(column, cells):
+    offsets, n_bins = jnp.int32([0, cells]), jnp.int32([cells - 1])
+    return Bins(column[:, None], column[None], offsets, n_bins, None, cells, 0, True)
 
 
 def sums_by_bin(kernels, bins, g):
     """Through a histogram, through leaves and in all; and the rows after a partition."""
-    order, start, count = (
-        jnp.arange(ROWS, dtype=jnp.int32),
-        jnp.zeros(1, jnp.int32),
-        jnp.full(1, ROWS, jnp.int32),
-    )
-    histogram = kernels.histogram(
-        bins[:, None], jnp.int32([0, 1_504]), order, start, count, g[:1], g[1:], 1_504
-    )
-    rule = Rule(start, start + LEAVES // 3, start > 0, jnp.zeros((1, 0), jnp.uint32))
-    moved, _ = kernels.partition(rule, bins[None], order, start, count)
-    return (
-        histogram[0, :LEAVES, 1:3].T,
-        kernels.leaf_sums(bins.astype(jnp.int32), [g], LEAVES),
-        kernels.total(g),
-        moved,
-    )
+    zero = jnp.zeros(1, jnp.int32)
+    rows = NodeRows(jnp.arange(ROWS, dtype=jnp.int32), zero, zero + ROWS)
+    # With 3,200 cells, a block needs more shared memory than a kernel has by default.
+    histogram = kernels.histogram(one_feature(bins, 3_200), RowValues(g[:1], g[1:], None), rows)
+    by_leaf = kernels.leaf_sums(bins.astype(jnp.int32), jnp.ones(ROWS, bool), [g], LEAVES)
+    condition = SplitCondition(zero, zero + LEAVES // 3, zero > 0, jnp.zeros((1, 0), jnp.uint32))
+    moved, _ = kernels.partition(condition, bins[None], rows)
+    return histogram[0, :LEAVES, 1:3].T, by_leaf, kernels.total(g, None), moved
 
 
 def run(kernels, bins, g):
@@ -138,9 +164,8 @@ def test_a_faulty_launch_is_an_error(kernels, dtype, blocks, complaint, capfd):
         pytest.raises(jax.errors.JaxRuntimeError, match=r"719 on launching sums\.sum_values"),
     ):
         parts = jax.ShapeDtypeStruct((1, blocks), jnp.float64)
-        jax.device_get(
-            kernels.device.launch("sums.sum_values", Grid(1, 2), [jnp.ones((1, 9), dtype)], [parts])
-        )
+        reads = [jnp.ones((1, 9), dtype)] * 2
+        jax.device_get(kernels.device.launch("sums.sum_values", Grid(1, 2), reads, [parts]))
     assert complaint in capfd.readouterr().err
 
 
@@ -149,33 +174,45 @@ def test_the_handler_tells_xla_that_it_may_be_recorded_in_a_cuda_graph(emulator)
     assert emulator.recordable.value
 
 
+@pytest.mark.parametrize("kernels", ["emulated"], indirect=True)
+def test_every_gpu_of_a_mesh_has_the_shared_memory(kernels, emulator, rows, monkeypatch):
+    first = run(kernels, *rows)
+    monkeypatch.setattr(emulator.current_device, "value", 1)
+    jax.tree.map(assert_array_equal, run(kernels, *rows), first)
+
+
 def test_on_a_gpu_only_native_asks_for_cuda(monkeypatch):
-    gpu = types.SimpleNamespace(platform="gpu", local_hardware_id=3)
-    monkeypatch.setattr(kernel_choice, "_default_device", lambda: gpu)
-    monkeypatch.setattr(kernel_choice.native, "load", lambda: True)
-    monkeypatch.setattr(cuda, "load", lambda ordinal: f"CUDA on {ordinal}")
-    assert [kernel_choice.choose(name) for name in ("auto", "jax", "native")] == [
-        portable,
-        portable,
-        "CUDA on 3",
-    ]
-    assert kernel_choice.available() is portable
+    gpu = types.SimpleNamespace(platform="gpu")
+    monkeypatch.setattr(backends, "default_device", lambda: gpu)
+    monkeypatch.setattr(cuda, "load", lambda device: ("CUDA", device))
+    chosen = [backends.choose(name) for name in ("auto", "jax", "native")]
+    assert chosen == [reference, reference, ("CUDA", gpu)]
 
 
-@pytest.mark.skipif(launcher() is None, reason="installed without a compiler")
-def test_a_missing_driver_is_named(monkeypatch):
-    def missing(name):
-        raise OSError(f"no {name}")
-
-    monkeypatch.setattr(ctypes, "CDLL", missing)
-    with pytest.raises(ValueError, match=r"driver \(no libcuda\.so\.1\).*backend=\"auto\""):
-        cuda.load.__wrapped__(0)
+needs_launcher = pytest.mark.skipif(load_launcher() is None, reason="installed without a compiler")
 
 
-def test_nvrtc_must_be_no_newer_than_the_driver(emulator, monkeypatch):
-    monkeypatch.setattr(ctypes, "CDLL", lambda name: emulator.library)  # a driver for CUDA 12.8
-    monkeypatch.setattr(nvrtc, "find", lambda newest: "NVRTC 13" if newest >= 13 else None)
-    with pytest.raises(ValueError, match=r"NVRTC.*`cuda` extra"):
-        cuda.load.__wrapped__(0)
-    monkeypatch.setattr(nvrtc, "find", lambda newest: "NVRTC 12")
-    assert cuda.load.__wrapped__(0).device.architecture == 75
+@needs_launcher
+def test_missing_bindings_are_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "jaxboost.kernels.cuda.driver", None)
+    monkeypatch.delattr(cuda, "driver", raising=False)
+    with pytest.raises(ValueError, match=r"cuda-bindings.*`cuda` extra.*backend=\"auto\""):
+        cuda.load.__wrapped__(None)
+
+
+@needs_launcher
+def test_the_kernels_are_loaded_for_every_local_gpu_of_one_model(monkeypatch):
+    def gpu(ordinal, model):
+        return types.SimpleNamespace(platform="gpu", local_hardware_id=ordinal, device_kind=model)
+
+    gpus = [gpu(2, "H100"), gpu(3, "T4"), gpu(5, "H100")]
+    driver = types.SimpleNamespace(major_version=lambda: 12, CudaDriver=lambda ordinals: ordinals)
+    nvrtc = types.SimpleNamespace(major_version=lambda: 13, build=None)
+    monkeypatch.setattr(cuda, "driver", driver, raising=False)
+    monkeypatch.setattr(cuda, "nvrtc", nvrtc, raising=False)
+    monkeypatch.setattr(cuda, "Device", lambda driver, compiler, launcher: driver)
+    monkeypatch.setattr(jax, "local_devices", lambda backend: gpus)
+    with pytest.raises(ValueError, match=r"a driver for CUDA 13.*this one is for CUDA 12"):
+        cuda.load.__wrapped__(gpus[0])
+    driver.major_version = lambda: 13
+    assert cuda.load.__wrapped__(gpus[0]).device == (2, 5)

@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxboost as jb
-from jaxboost.kernels import backends as kernel_choice
+from jaxboost.kernels import backends
 
 FITS = {
     "default": (common.poisson, {"subsample": 0.8}),
@@ -49,7 +49,7 @@ def table():
 def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypatch):
     (X, y), (loss, options) = table(), FITS[name]
     y = np.minimum(y, 2) if loss is common.softmax else y.astype(float)
-    # Without weights, levels with the same shares of the classes tie, and rounding would decide their order.
+    # Without weights, categories with equal shares of the classes tie, and rounding orders them.
     weight = np.random.default_rng(1).uniform(0.5, 1.5, len(y))
     options = {
         "n_estimators": 3,
@@ -58,12 +58,12 @@ def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypat
         "sample_weight": weight,
     } | options
     with jax.default_device("cpu"):
-        twin = jb.fit(loss, X, y, backend="jax", **options)
-    monkeypatch.setattr(kernel_choice, "choose", lambda backend: kernels)
+        expected = jb.fit(loss, X, y, backend="jax", **options)
+    monkeypatch.setattr(backends, "choose", lambda backend: kernels)
     ours, again = (jb.fit(loss, X, y, backend="native", **options) for _ in range(2))
 
     assert (ours.feature_importance() > 0).all()
     assert_allclose(
-        ours.predict(X), twin.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0
+        ours.predict(X), expected.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0
     )
     assert_array_equal(ours.predict(X), again.predict(X))

@@ -1,32 +1,40 @@
-"""CUDA twins of the kernels, compiled at run time. Importing this needs nothing of CUDA."""
+"""The CUDA kernels, compiled at run time. Importing this needs nothing of CUDA.
 
-import ctypes
+They are experimental: they have run only on the tests' emulated GPU, and never on a real one.
+"""
+
 import functools
 
-from jaxboost.kernels.cuda import nvrtc
-from jaxboost.kernels.cuda.device import Device, launcher
-from jaxboost.kernels.cuda.driver import Driver
-from jaxboost.kernels.cuda.twins import Twins
+import jax
 
-__all__ = ["Twins", "load"]
+from jaxboost.kernels.cuda.backend import CudaKernels
+from jaxboost.kernels.cuda.device import Device, load_launcher
+
+__all__ = ["CudaKernels", "load"]
 
 
 @functools.cache
-def load(ordinal: int) -> Twins:
-    """The kernels for one of this process's GPUs, or a ValueError that says what is missing."""
-    if (handler := launcher()) is None:
-        raise _lacking(
-            "jaxboost to have been installed with a C++ compiler present. Install one and reinstall"
-        )
+def load(gpu: jax.Device) -> CudaKernels:
+    """The kernels for this process's GPUs of one model, or a ValueError that says what it lacks."""
+    launcher = load_launcher()
+    if launcher is None:
+        raise _lacking("an install made with a C++ compiler present. Install one and reinstall")
     try:
-        driver = Driver(ctypes.CDLL("libcuda.so.1"), ordinal)
-    except OSError as error:
-        raise _lacking(f"an NVIDIA GPU and its driver ({error}). Install the driver") from error
-    if (compiler := nvrtc.find(driver.major_version())) is None:
+        from jaxboost.kernels.cuda import driver, nvrtc
+
+        nvrtc_version = nvrtc.major_version()
+    except (ImportError, RuntimeError) as error:
         raise _lacking(
-            "NVRTC of CUDA 12 or later, and no newer than the driver. Install jaxboost's `cuda` extra"
+            f"NVIDIA's cuda-bindings and NVRTC ({error}). Install jaxboost's `cuda` extra"
+        ) from error
+    if driver.major_version() < nvrtc_version:
+        raise _lacking(
+            f"a driver for CUDA {nvrtc_version}, which NVRTC compiles for; this one is for CUDA "
+            f"{driver.major_version()}. Upgrade the driver"
         )
-    return Twins(Device(driver, functools.partial(nvrtc.build, compiler), handler))
+    gpus = [d for d in jax.local_devices(backend=gpu.platform) if d.device_kind == gpu.device_kind]
+    cuda_driver = driver.CudaDriver(tuple(d.local_hardware_id for d in gpus))
+    return CudaKernels(Device(cuda_driver, nvrtc.build, launcher))
 
 
 def _lacking(need: str) -> ValueError:

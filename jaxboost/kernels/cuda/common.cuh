@@ -47,8 +47,8 @@ using Doubles = Array<const double>;
 using Bins = Array<const Bin>;
 using Values = Array<const Value>;
 
-// See `Rule` in kernels/layout.py.
-struct Rules {
+// See `SplitCondition` in kernels/layout.py.
+struct SplitConditions {
   Ints feature, threshold;
   Flags missing_left;
   Words subset;
@@ -105,7 +105,8 @@ __device__ T WarpRunningSum(T value) {
   return value;
 }
 
-// The sum over a block's threads, in a fixed order. The whole block must call it, and all get the sum.
+// The sum over a block's threads, in a fixed order. The whole block must call it, and all get the
+// sum.
 template <class T>
 __device__ T BlockSum(T value) {
   __shared__ T of_warp[kWarp];
@@ -118,9 +119,10 @@ __device__ T BlockSum(T value) {
   return sum;
 }
 
-// Only the device knows the nodes' sizes, so the grid cannot follow them. Instead their rows are laid
-// end to end, and each block along x takes an equal share, of at least a few rows for each thread.
-// Calls body(node, first, end) for each stretch of a node's rows, counted from its start, in the share.
+// Only the device knows the nodes' sizes, so the grid cannot follow them. Instead their rows are
+// laid end to end, and each block along x takes an equal share, of at least a few rows for each
+// thread. Calls body(node, first, end) for each stretch of a node's rows, counted from its start,
+// in the share.
 template <class Body>
 __device__ void ForShareOfRows(const Ints& count, Body body) {
   i64 rows = 0;

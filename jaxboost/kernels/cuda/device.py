@@ -5,7 +5,7 @@ import functools
 import importlib.util
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -13,18 +13,42 @@ from jax import Array
 from jax import ShapeDtypeStruct as Shape
 from jax.typing import DTypeLike
 
-from jaxboost.kernels.cuda.driver import Attribute, Driver
-
 SOURCES = Path(__file__).parent
 TARGET = "jaxboost_launch"
 THREADS = 256
 
-_C_TYPES = {
-    "uint8": "unsigned char", "uint16": "unsigned short", "uint32": "unsigned", "float32": "float", "float64": "double",
-}  # fmt: skip
+C_TYPES = {
+    "uint8": "unsigned char",
+    "uint16": "unsigned short",
+    "uint32": "unsigned",
+    "float32": "float",
+    "float64": "double",
+}
 
 Compiler = Callable[[Path, Sequence[str], int], bytes]
 """(source, -D flags, architecture) → code for the driver to load."""
+
+
+class Limits(NamedTuple):
+    architecture: int  # 90 is compute capability 9.0
+    multiprocessors: int
+    multiprocessor_threads: int
+    block_threads: int
+    shared_bytes: int  # of a block whose kernel has asked for more than the default
+
+
+class Driver(Protocol):
+    """GPUs of one model: `driver.CudaDriver`, or the tests' emulator. Handles are addresses."""
+
+    ordinals: tuple[int, ...]
+    limits: Limits
+    launch_kernel: int  # the address of cuLaunchKernel
+
+    def load_library(self, code: bytes) -> int: ...
+
+    def find_kernel(self, library: int, name: str) -> int: ...
+
+    def allow_shared_bytes(self, kernel: int, shared_bytes: int, ordinal: int) -> None: ...
 
 
 class Grid(NamedTuple):
@@ -36,39 +60,35 @@ class Grid(NamedTuple):
 
 
 @functools.cache
-def launcher() -> ctypes.CDLL | None:
+def load_launcher() -> ctypes.CDLL | None:
     """launcher.cc, if this install has it, with its handler known to XLA."""
     spec = importlib.util.find_spec("jaxboost.kernels._launcher")
     if spec is None:
         return None
     library = ctypes.CDLL(spec.origin)
+    library.jaxboost_add_kernel.argtypes = ctypes.c_char_p, ctypes.c_void_p, ctypes.c_void_p
     jax.ffi.register_ffi_target(TARGET, jax.ffi.pycapsule(library.jaxboost_launch), platform="CUDA")
     return library
 
 
 class Device:
-    """A GPU's limits, and the kernels loaded on it."""
+    """A model of GPU: its limits, and the kernels loaded on each of the process's GPUs of it."""
 
     def __init__(self, driver: Driver, compiler: Compiler, launcher: ctypes.CDLL) -> None:
+        self.limits = driver.limits
         self._driver, self._compiler, self._launcher = driver, compiler, launcher
-        self._modules: dict[tuple[str, str, str], ctypes.c_void_p] = {}
+        self._libraries: dict[tuple[str, str, str], int] = {}
         self._loaded: set[str] = set()
-        self.architecture = (
-            10 * driver[Attribute.COMPUTE_CAPABILITY_MAJOR]
-            + driver[Attribute.COMPUTE_CAPABILITY_MINOR]
-        )
-        self.most_threads = driver[Attribute.MAX_THREADS_PER_BLOCK]
-        self.most_shared_bytes = driver[Attribute.MAX_SHARED_MEMORY_PER_BLOCK_OPTIN]
 
-    def blocks(self, threads: int = THREADS, shared_bytes: int = 0) -> int:
+    def resident_blocks(self, threads: int = THREADS, shared_bytes: int = 0) -> int:
         """About how many such blocks run at once."""
-        by_threads = self._driver[Attribute.MAX_THREADS_PER_MULTIPROCESSOR] // threads
-        by_memory = self.most_shared_bytes // max(shared_bytes, 1)
-        return self._driver[Attribute.MULTIPROCESSOR_COUNT] * min(by_threads, by_memory)
+        by_threads = self.limits.multiprocessor_threads // threads
+        by_memory = self.limits.shared_bytes // max(shared_bytes, 1)
+        return self.limits.multiprocessors * min(by_threads, by_memory)
 
-    def over(self, items: int) -> Grid:
+    def grid_over(self, items: int) -> Grid:
         """A thread for each item, or as many as run at once."""
-        return Grid(max(1, min(-(-items // THREADS), self.blocks())))
+        return Grid(max(1, min(-(-items // THREADS), self.resident_blocks())))
 
     def launch(
         self,
@@ -79,9 +99,10 @@ class Device:
         bins: DTypeLike = np.uint8,
         values: DTypeLike = np.float64,
     ) -> Sequence[Array]:
-        """Run "file.function" on `reads` and `writes`, and return `writes`.
+        """Runs "file.function" on `reads` and `writes`, and returns `writes`.
 
-        An array among `writes` is updated in place, and a shape is new memory with unspecified contents.
+        An array among `writes` is updated in place, and a shape is new memory with unspecified
+        contents. `bins` and `values` are the types that the source calls `Bin` and `Value`.
         """
         name = self._load(kernel, np.dtype(bins).name, np.dtype(values).name, grid.shared_bytes > 0)
         updated = {i: array for i, array in enumerate(writes) if not isinstance(array, Shape)}
@@ -94,21 +115,25 @@ class Device:
         return call(*reads, *updated.values(), name=name, reads=np.int32(len(reads)), **numbers)
 
     def _load(self, kernel: str, bins: str, values: str, uses_shared: bool) -> str:
-        name = f"{kernel}<{bins}, {values}> on GPU {self._driver.ordinal}"
-        if name not in self._loaded:
-            file, function = kernel.split(".")
-            if (key := (file, bins, values)) not in self._modules:
-                code = self._compiler(
-                    SOURCES / f"{file}.cu", defines(bins, values), self.architecture
-                )
-                self._modules[key] = self._driver.load(code)
-            handle = self._driver.kernel(
-                self._modules[key], function, self.most_shared_bytes * uses_shared
-            )
-            self._launcher.jaxboost_add_kernel(name.encode(), self._driver.launch_kernel, handle)
-            self._loaded.add(name)
+        """Makes a kernel known to the launcher, and returns the name that it has there."""
+        driver = self._driver
+        name = f"{kernel}<{bins}, {values}> on GPUs {list(driver.ordinals)}"
+        if name in self._loaded:
+            return name
+        file, function = kernel.split(".")
+        key = file, bins, values
+        if key not in self._libraries:
+            source = SOURCES / f"{file}.cu"
+            code = self._compiler(source, defines(bins, values), self.limits.architecture)
+            self._libraries[key] = driver.load_library(code)
+        handle = driver.find_kernel(self._libraries[key], function)
+        if uses_shared:
+            for ordinal in driver.ordinals:  # each GPU of a mesh has its own limit
+                driver.allow_shared_bytes(handle, self.limits.shared_bytes, ordinal)
+        self._launcher.jaxboost_add_kernel(name.encode(), driver.launch_kernel, handle)
+        self._loaded.add(name)
         return name
 
 
 def defines(bins: str, values: str) -> list[str]:
-    return [f"-DBin={_C_TYPES[bins]}", f"-DValue={_C_TYPES[values]}"]
+    return [f"-DBin={C_TYPES[bins]}", f"-DValue={C_TYPES[values]}"]

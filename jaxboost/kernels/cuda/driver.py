@@ -1,66 +1,59 @@
-"""The few calls into the CUDA driver that asking about a GPU and loading kernels take."""
+"""Asks about GPUs and loads kernels, through NVIDIA's bindings of the CUDA driver."""
 
-import ctypes
-import enum
-from ctypes import byref, c_char_p, c_int, c_void_p
+from collections.abc import Callable
+from typing import Any
 
-_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8
+from cuda.bindings import driver as cuda
 
+from jaxboost.kernels.cuda.device import Limits
 
-class Attribute(enum.IntEnum):
-    """Members of CUdevice_attribute, under their names there."""
-
-    MAX_THREADS_PER_BLOCK = 1
-    MULTIPROCESSOR_COUNT = 16
-    MAX_THREADS_PER_MULTIPROCESSOR = 39
-    COMPUTE_CAPABILITY_MAJOR = 75
-    COMPUTE_CAPABILITY_MINOR = 76
-    MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97
+LAUNCH_KERNEL_VERSION = 12000  # of CUDA, whose cuLaunchKernel launcher.cc declares
 
 
-class Driver:
-    """One GPU. Kernels are loaded as libraries, which belong to no context, so XLA's contexts are left alone."""
+def major_version() -> int:
+    """The newest CUDA that the driver supports."""
+    return _call(cuda.cuDriverGetVersion)[0] // 1000
 
-    def __init__(self, library: ctypes.CDLL, ordinal: int) -> None:
-        self._library, self._device, self.ordinal = library, c_int(), ordinal
-        self._call("cuInit", 0)
-        self._call("cuDeviceGet", byref(self._device), ordinal)
-        self.launch_kernel = library.cuLaunchKernel
 
-    def __getitem__(self, attribute: Attribute) -> int:
-        value = c_int()
-        self._call("cuDeviceGetAttribute", byref(value), attribute, self._device)
-        return value.value
+class CudaDriver:
+    """A `device.Driver`. It loads code as libraries, which leaves XLA's contexts alone."""
 
-    def major_version(self) -> int:
-        version = c_int()
-        self._call("cuDriverGetVersion", byref(version))
-        return version.value // 1000
+    def __init__(self, ordinals: tuple[int, ...]) -> None:
+        _call(cuda.cuInit, 0)
+        self.ordinals = ordinals
+        self._devices = [_call(cuda.cuDeviceGet, ordinal)[0] for ordinal in ordinals]
+        address, _ = _call(cuda.cuGetProcAddress, b"cuLaunchKernel", LAUNCH_KERNEL_VERSION, 0)
+        self.launch_kernel = int(address)
+        major = self._attribute("COMPUTE_CAPABILITY_MAJOR")
+        self.limits = Limits(
+            architecture=10 * major + self._attribute("COMPUTE_CAPABILITY_MINOR"),
+            multiprocessors=self._attribute("MULTIPROCESSOR_COUNT"),
+            multiprocessor_threads=self._attribute("MAX_THREADS_PER_MULTIPROCESSOR"),
+            block_threads=self._attribute("MAX_THREADS_PER_BLOCK"),
+            shared_bytes=self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
+        )
 
-    def load(self, code: bytes) -> c_void_p:
-        module = c_void_p()
-        self._call("cuLibraryLoadData", byref(module), code, None, None, 0, None, None, 0)
-        return module
+    def load_library(self, code: bytes) -> int:
+        return int(_call(cuda.cuLibraryLoadData, code, None, None, 0, None, None, 0)[0])
 
-    def kernel(self, module: c_void_p, name: str, shared_bytes: int) -> c_void_p:
-        """A kernel that may be launched with up to this much shared memory."""
-        kernel = c_void_p()
-        self._call("cuLibraryGetKernel", byref(kernel), module, name.encode())
-        if shared_bytes:
-            self._call(
-                "cuKernelSetAttribute",
-                _MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                shared_bytes,
-                kernel,
-                self._device,
-            )
-        return kernel
+    def find_kernel(self, library: int, name: str) -> int:
+        return int(_call(cuda.cuLibraryGetKernel, cuda.CUlibrary(library), name.encode())[0])
 
-    def _call(self, function: str, *arguments: object) -> None:
-        if error := getattr(self._library, function)(*arguments):
-            name = c_char_p()
-            self._library.cuGetErrorName(error, byref(name))
-            cause = (name.value or b"an unknown error").decode()
-            raise RuntimeError(
-                f'{function} failed with {cause} ({error}). backend="jax" does without it.'
-            )
+    def allow_shared_bytes(self, kernel: int, shared_bytes: int, ordinal: int) -> None:
+        attribute = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        device = self._devices[self.ordinals.index(ordinal)]
+        _call(cuda.cuKernelSetAttribute, attribute, shared_bytes, cuda.CUkernel(kernel), device)
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(cuda.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return _call(cuda.cuDeviceGetAttribute, attribute, self._devices[0])[0]
+
+
+def _call(function: Callable[..., tuple], *arguments: object) -> list[Any]:
+    """The results that follow the function's status."""
+    status, *results = function(*arguments)
+    if status != cuda.CUresult.CUDA_SUCCESS:
+        raise RuntimeError(
+            f'{function.__name__} failed with {status.name}. backend="jax" does without it.'
+        )
+    return results

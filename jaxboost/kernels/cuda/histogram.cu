@@ -1,4 +1,5 @@
-// Histograms in 64-bit fixed point. Integers add to the same bits in any order, so atomics can add them.
+// Histograms in 64-bit fixed point. Integers add to the same bits in any order, so atomics can add
+// them.
 #include "common.cuh"
 
 // The rows of g, then those of c, then zeros.
@@ -11,9 +12,10 @@ struct Channels {
   }
 };
 
-// Σ|value| [nodes, channels, blocks], which bounds every sum in a node's histogram. It starts at zero.
-// Grid: shares of rows × channels.
-extern "C" __global__ void magnitudes(Ints order, Ints start, Ints count, Values g, Values c, Array<double> parts) {
+// Σ|value| [nodes, channels, blocks], which bounds every sum in a node's histogram. It starts at
+// zero. Grid: shares of rows × channels.
+extern "C" __global__ void magnitudes(Ints order, Ints start, Ints count, Values g, Values c,
+                                      Array<double> parts) {
   const Channels channels{g, c};
   ForShareOfRows(count, [&](int node, int first, int end) {
     double sum = 0;
@@ -25,7 +27,8 @@ extern "C" __global__ void magnitudes(Ints order, Ints start, Ints count, Values
   });
 }
 
-// 64-bit sums as two 32-bit halves: shared memory adds those in hardware, but 64 bits only by retrying.
+// 64-bit sums as two 32-bit halves: shared memory adds those in hardware, but 64 bits only by
+// retrying.
 struct WideSums {
   unsigned *low, *high;
 
@@ -42,16 +45,18 @@ __device__ inline int FeatureOf(const Ints& offsets, int cell) {
 }
 
 // Adds to sums [nodes, cells, 1 + channels], in multiples of unit [nodes, 1 + channels].
-// Grid: shares of rows × windows of cells × pairs of channels. A cell takes five words of shared memory.
+// Grid: shares of rows × windows of cells × pairs of channels. A cell takes five words of shared
+// memory.
 extern "C" __global__ void __launch_bounds__(1024)
-    histogram(Bins by_row, Ints offsets, Ints order, Ints start, Ints count, Values g, Values c, Doubles unit,
-              Array<u64> sums) {
+    histogram(Bins by_row, Ints offsets, Ints order, Ints start, Ints count, Values g, Values c,
+              Doubles unit, Array<u64> sums) {
   const int window = CeilDiv(sums.shape[1], gridDim.y), first_cell = blockIdx.y * window;
   const int cells = Min(window, sums.shape[1] - first_cell), a = 2 * blockIdx.z, b = a + 1;
   const int first_feature = FeatureOf(offsets, first_cell);
   const int features = FeatureOf(offsets, first_cell + cells - 1) + 1 - first_feature;
   unsigned* const rows = reinterpret_cast<unsigned*>(shared_memory);
-  const WideSums sums_a{rows + window, rows + 2 * window}, sums_b{rows + 3 * window, rows + 4 * window};
+  const WideSums sums_a{rows + window, rows + 2 * window},
+      sums_b{rows + 3 * window, rows + 4 * window};
   const Channels channels{g, c};
 
   ForShareOfRows(count, [&](int node, int first, int end) {
@@ -63,9 +68,12 @@ extern "C" __global__ void __launch_bounds__(1024)
       const int row = order[start[node] + i];
       const u64 value_a = __double2ll_rn(channels(a, row) * scale_a);
       const u64 value_b = __double2ll_rn(channels(b, row) * scale_b);
-      // Lanes begin at different features, or all would queue for the cells of a feature with few bins.
-      for (int seen = 0, f = Lane() % features; seen < features; ++seen, f = f + 1 < features ? f + 1 : 0) {
-        const int cell = offsets[first_feature + f] + int(by_row(row, first_feature + f)) - first_cell;
+      // Lanes begin at different features, or all would queue for the cells of a feature with few
+      // bins.
+      for (int seen = 0, f = Lane() % features; seen < features;
+           ++seen, f = f + 1 < features ? f + 1 : 0) {
+        const int cell =
+            offsets[first_feature + f] + int(by_row(row, first_feature + f)) - first_cell;
         if (cell < 0 || cell >= cells) continue;
         atomicAdd(rows + cell, 1u);
         sums_a.Add(cell, value_a);

@@ -1,11 +1,12 @@
-// A stable partition of many nodes' rows at once, in two launches on the same grid. The first marks each
-// row, by writing its complement if it goes right, and counts those that go left. The second moves them.
+// A stable partition of many nodes' rows at once, in two launches on the same grid. The first marks
+// each row, by writing its complement if it goes right, and counts those that go left. The second
+// moves them.
 #include "common.cuh"
 
 // `lefts` [nodes, blocks] starts at zero.
 template <class Mark>
-__device__ void MarkShare(const Ints& start, const Ints& count, const Array<int>& marked, const Array<int>& lefts,
-                          Mark mark) {
+__device__ void MarkShare(const Ints& start, const Ints& count, const Array<int>& marked,
+                          const Array<int>& lefts, Mark mark) {
   ForShareOfRows(count, [&](int node, int first, int end) {
     int seen = 0;
     for (int i = start[node] + first + threadIdx.x; i < start[node] + end; i += blockDim.x) {
@@ -16,36 +17,38 @@ __device__ void MarkShare(const Ints& start, const Ints& count, const Array<int>
   });
 }
 
-extern "C" __global__ void mark_by_rule(Ints start, Ints count, Ints feature, Ints threshold, Flags missing_left,
-                                        Words subset, Bins by_column, Ints order, Array<int> marked, Array<int> lefts) {
-  const Rules rules{feature, threshold, missing_left, subset};
+extern "C" __global__ void mark_by_condition(Ints start, Ints count, Ints feature, Ints threshold,
+                                             Flags missing_left, Words subset, Bins by_column,
+                                             Ints order, Array<int> marked, Array<int> lefts) {
+  const SplitConditions conditions{feature, threshold, missing_left, subset};
   MarkShare(start, count, marked, lefts, [&](int node, int i) {
     const int row = order[i];
-    return rules.GoesRight(node, by_column, row) ? ~row : row;
+    return conditions.GoesRight(node, by_column, row) ? ~row : row;
   });
 }
 
-extern "C" __global__ void mark_chosen(Ints start, Ints count, Flags chosen, Array<int> marked, Array<int> lefts) {
+extern "C" __global__ void mark_chosen(Ints start, Ints count, Flags chosen, Array<int> marked,
+                                       Array<int> lefts) {
   MarkShare(start, count, marked, lefts, [&](int, int row) { return chosen[row] ? row : ~row; });
 }
 
-struct Tally {
+struct Votes {
   int before, all;
 };
 
 // How many threads say yes: of those before this one, and of all. The whole block must call it.
-__device__ inline Tally Poll(bool yes) {
+__device__ inline Votes CountVotes(bool yes) {
   __shared__ int of_warp[kWarp];
-  const unsigned votes = __ballot_sync(kAllLanes, yes);
-  if (Lane() == 0) of_warp[Warp()] = __popc(votes);
+  const unsigned ballot = __ballot_sync(kAllLanes, yes);
+  if (Lane() == 0) of_warp[Warp()] = __popc(ballot);
   __syncthreads();
-  Tally tally{__popc(votes & LanesBefore()), 0};
+  Votes votes{__popc(ballot & LanesBefore()), 0};
   for (int warp = 0; warp < Warps(); ++warp) {
-    if (warp < Warp()) tally.before += of_warp[warp];
-    tally.all += of_warp[warp];
+    if (warp < Warp()) votes.before += of_warp[warp];
+    votes.all += of_warp[warp];
   }
   __syncthreads();
-  return tally;
+  return votes;
 }
 
 __device__ inline int LeftsOfBlocks(const Ints& lefts, int node, int blocks) {
@@ -54,13 +57,14 @@ __device__ inline int LeftsOfBlocks(const Ints& lefts, int node, int blocks) {
   return BlockSum(sum);
 }
 
-extern "C" __global__ void move_marked(Ints start, Ints count, Ints marked, Ints lefts, Array<int> order) {
+extern "C" __global__ void move_marked(Ints start, Ints count, Ints marked, Ints lefts,
+                                       Array<int> order) {
   ForShareOfRows(count, [&](int node, int first, int end) {
     const int all_lefts = LeftsOfBlocks(lefts, node, gridDim.x);
     int lefts_so_far = LeftsOfBlocks(lefts, node, blockIdx.x);
     for (int step = first; step < end; step += blockDim.x) {
       const int i = step + threadIdx.x, mark = i < end ? marked[start[node] + i] : -1;
-      const Tally left = Poll(mark >= 0);
+      const Votes left = CountVotes(mark >= 0);
       const int lefts_before = lefts_so_far + left.before;
       if (mark >= 0) {
         order[start[node] + lefts_before] = mark;

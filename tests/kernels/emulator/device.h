@@ -61,12 +61,11 @@ extern emulator::Dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 inline void __syncthreads() { emulator::SyncBlock(); }
 inline void __syncwarp() { emulator::Gather(~0u, 0); }
-inline unsigned __ballot_sync(unsigned mask, bool yes) { return emulator::LanesWith(mask, yes, true); }
-inline unsigned __match_any_sync(unsigned mask, int value) { return emulator::LanesWith(mask, value, value); }
-
-template <class T>
-T __shfl_sync(unsigned mask, T value, int lane) {
-  return emulator::FromLane(mask, value, lane);
+inline unsigned __ballot_sync(unsigned mask, bool yes) {
+  return emulator::LanesWith(mask, yes, true);
+}
+inline unsigned __match_any_sync(unsigned mask, int value) {
+  return emulator::LanesWith(mask, value, value);
 }
 
 template <class T>
@@ -84,5 +83,4 @@ T atomicAdd(T* address, T value) {
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline long long __double2ll_rn(double value) { return __builtin_llrint(value); }
-inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 extern "C" double fabs(double) noexcept;

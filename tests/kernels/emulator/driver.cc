@@ -1,7 +1,7 @@
 // A CUDA driver for a GPU that is not there. Blocks run in turn, and each thread is a fiber.
 //
-// A thread runs until it must wait, and a warp until it reaches a block's barrier. That is as far apart
-// as CUDA lets threads drift, so a missing barrier gives a wrong answer here.
+// A thread runs until it must wait, and a warp until it reaches a block's barrier. That is as far
+// apart as CUDA lets threads drift, so a missing barrier gives a wrong answer here.
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <ucontext.h>
@@ -14,7 +14,8 @@
 #include "device.h"
 #include "xla/ffi/api/c_api.h"
 
-constexpr int kMostThreads = 1024, kSharedBytes = 64 << 10, kDefaultSharedBytes = 48 << 10, kGuardBytes = 4096;
+constexpr int kMaxThreads = 1024, kSharedBytes = 64 << 10, kDefaultSharedBytes = 48 << 10,
+              kGuardBytes = 4096;
 constexpr int kInvalidValue = 1, kNotFound = 500, kLaunchFailed = 719;
 
 emulator::Dim3 threadIdx, blockIdx, blockDim, gridDim;
@@ -23,6 +24,7 @@ thread_local double shared_memory[(kSharedBytes + kGuardBytes) / sizeof(double)]
 // For the tests to set and read.
 bool backwards = false;   // the order of blocks, warps and lanes
 bool recordable = false;  // whether the handler has told XLA that it may go in a CUDA graph
+int current_device = 0;   // of two
 XLA_FFI_Handler* real_handler = nullptr;
 
 namespace emulator {
@@ -30,7 +32,7 @@ namespace {
 
 struct Kernel {
   void (*run)(void** parameters);
-  int most_shared_bytes = kDefaultSharedBytes;
+  int max_shared_bytes[2] = {kDefaultSharedBytes, kDefaultSharedBytes};  // on each device
 };
 
 enum State { kReady, kAtWarpBarrier, kAtBlockBarrier, kDone };
@@ -40,7 +42,7 @@ struct Fiber {
   State state;
   int gathers;
   char stack[64 << 10];
-} fibers[kMostThreads];
+} fibers[kMaxThreads];
 
 jmp_buf scheduler;
 const Kernel* kernel;
@@ -65,7 +67,7 @@ void Serve() {
 }
 
 void StartFibers() {
-  for (threadIdx.x = 0; threadIdx.x < kMostThreads; ++threadIdx.x) {
+  for (threadIdx.x = 0; threadIdx.x < kMaxThreads; ++threadIdx.x) {
     ucontext_t context;
     getcontext(&context);
     context.uc_stack = {.ss_sp = fibers[threadIdx.x].stack, .ss_size = sizeof(Fiber::stack)};
@@ -78,7 +80,8 @@ unsigned InOrder(unsigned i, unsigned n) { return backwards ? n - 1 - i : i; }
 
 State CommonState(int first, int end) {
   for (int thread = first; thread < end && !failure; ++thread) {
-    if (fibers[thread].state != fibers[first].state) failure = "a barrier that only some threads reach";
+    if (fibers[thread].state != fibers[first].state)
+      failure = "a barrier that only some threads reach";
   }
   return failure ? kDone : fibers[first].state;
 }
@@ -101,9 +104,11 @@ void RunGrid(unsigned shared_bytes) {
   for (unsigned i = 0; i < blocks && !failure; ++i) {
     const unsigned block = InOrder(i, blocks);
     blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
-    std::memset(shared_memory, 0xff, shared_bytes + kGuardBytes);  // NaN, to whoever reads before writing
+    std::memset(shared_memory, 0xff,
+                shared_bytes + kGuardBytes);  // NaN, to whoever reads before writing
     RunBlock();
-    if (guard[0] != 0xff || std::memcmp(guard, guard + 1, kGuardBytes - 1)) failure = "a write past shared memory";
+    if (guard[0] != 0xff || std::memcmp(guard, guard + 1, kGuardBytes - 1))
+      failure = "a write past shared memory";
   }
 }
 
@@ -112,7 +117,8 @@ void RunGrid(unsigned shared_bytes) {
 void SyncBlock() { Pause(kAtBlockBarrier); }
 
 const unsigned long long* Gather(unsigned mask, unsigned long long own) {
-  static unsigned long long boards[2][32];  // a lane may fill the next while others still read this one
+  static unsigned long long
+      boards[2][32];  // a lane may fill the next while others still read this one
   if (mask != ~0u) Fail("a partial warp, which is not emulated");
   unsigned long long* board = boards[fibers[threadIdx.x].gathers++ % 2];
   board[threadIdx.x % 32] = own;
@@ -128,25 +134,32 @@ void Fail(const char* why) {
 extern "C" {
 
 int cuInit(unsigned) { return StartFibers(), 0; }
-int cuDriverGetVersion(int* version) { return *version = 12080, 0; }
+int cuDriverGetVersion(int* version) { return *version = 13000, 0; }
 int cuDeviceGet(int* device, int ordinal) { return *device = ordinal, 0; }
-int cuGetErrorName(int, const char** name) { return *name = "an emulated error", 0; }
 
-// A small GPU, so that small inputs take several blocks and several windows.
+// The limits of `Emulator` in conftest.py.
 int cuDeviceGetAttribute(int* value, int attribute, int) {
   switch (attribute) {
-    case 1: return *value = kMostThreads, 0;
-    case 16: return *value = 3, 0;
-    case 39: return *value = 2 * kMostThreads, 0;
-    case 75: return *value = 7, 0;
-    case 76: return *value = 5, 0;
-    case 97: return *value = kSharedBytes, 0;
-    default: return kInvalidValue;
+    case 1:
+      return *value = kMaxThreads, 0;
+    case 16:
+      return *value = 3, 0;
+    case 39:
+      return *value = 2 * kMaxThreads, 0;
+    case 75:
+      return *value = 7, 0;
+    case 76:
+      return *value = 5, 0;
+    case 97:
+      return *value = kSharedBytes, 0;
+    default:
+      return kInvalidValue;
   }
 }
 
 // The code is the path of a shared library.
-int cuLibraryLoadData(void** library, const char* code, void*, void*, unsigned, void*, void*, unsigned) {
+int cuLibraryLoadData(void** library, const char* code, void*, void*, unsigned, void*, void*,
+                      unsigned) {
   return (*library = dlopen(code, RTLD_NOW)) ? 0 : kNotFound;
 }
 
@@ -157,23 +170,36 @@ int cuLibraryGetKernel(Kernel** found, void* library, const char* name) {
   return (*found)->run ? 0 : kNotFound;
 }
 
-int cuKernelSetAttribute(int attribute, int value, Kernel* which, int) {
+int cuKernelSetAttribute(int attribute, int value, Kernel* which, int device) {
   if (attribute != 8 || value > kSharedBytes) return kInvalidValue;
-  return which->most_shared_bytes = value, 0;
+  return which->max_shared_bytes[device % 2] = value, 0;
 }
 
-int cuLaunchKernel(const Kernel* which, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned, unsigned,
-                   unsigned shared_bytes, void*, void** given, void**) {
-  const bool fits = y < 65536 && z < 65536 && threads <= kMostThreads && int(shared_bytes) <= which->most_shared_bytes;
+int cuLaunchKernel(const Kernel* which, unsigned x, unsigned y, unsigned z, unsigned threads,
+                   unsigned, unsigned, unsigned shared_bytes, void*, void** given, void**) {
+  const bool fits = y < 65536 && z < 65536 && threads <= kMaxThreads &&
+                    int(shared_bytes) <= which->max_shared_bytes[current_device];
   if (!fits || !x || !y || !z || !threads || threads % 32) return kInvalidValue;
   static std::mutex one_at_a_time;
   const std::lock_guard lock(one_at_a_time);
-  kernel = which, parameters = given, gridDim = {x, y, z}, blockDim = {threads, 1, 1}, failure = nullptr;
+  kernel = which, parameters = given, gridDim = {x, y, z}, blockDim = {threads, 1, 1},
+  failure = nullptr;
   RunGrid(shared_bytes);
   if (!failure) return 0;
   std::fprintf(stderr, "The emulated GPU met %s.\n", failure);
   StartFibers();
   return kLaunchFailed;
+}
+
+// How NVIDIA's bindings find every function.
+int cuGetProcAddress_v2(const char* name, void** function, int, unsigned long long, int* status) {
+  Dl_info self;
+  dladdr(&current_device, &self);
+  *function = dlsym(dlopen(self.dli_fname, RTLD_NOW), name);
+  if (!std::strcmp(name, "cuGetProcAddress"))
+    *function = reinterpret_cast<void*>(cuGetProcAddress_v2);
+  if (status) *status = !*function;
+  return 0;
 }
 
 // The real handler, for XLA on a CPU, which has no stream to give it.
@@ -184,7 +210,8 @@ XLA_FFI_Error* handler_without_a_stream(XLA_FFI_CallFrame* given) {
   frame.api = &api;
   XLA_FFI_Error* error = real_handler(&frame);
   if (frame.extension_start && frame.extension_start->type == XLA_FFI_Extension_Metadata) {
-    const XLA_FFI_Metadata* answer = reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame.extension_start)->metadata;
+    const XLA_FFI_Metadata* answer =
+        reinterpret_cast<XLA_FFI_Metadata_Extension*>(frame.extension_start)->metadata;
     recordable = answer->traits & XLA_FFI_HANDLER_TRAITS_COMMAND_BUFFER_COMPATIBLE;
   }
   return error;
