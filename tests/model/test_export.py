@@ -198,6 +198,16 @@ def test_sines_and_cosines_export_in_float32(fit_like, served, period):
     np.testing.assert_allclose(scores, case.raw(), **FLOAT32)
 
 
+@pytest.mark.parametrize(
+    ("base", "step", "outlier"), [(1e12, 0.25, 1e12), (2.0**52, 1, 0), (1, 1e-10, 0)]
+)
+def test_small_differences_that_are_not_rounding_stay_apart(fit_like, base, step, outlier):
+    level = np.arange(600) % 10
+    size = np.append(base + step * level[:-1], outlier)
+    case = fit_like(1.0 * (level > 4), size=size)
+    assert abs(case.raw() - case.y)[:-1].max() < 0.1
+
+
 def test_infinities_in_onnx(fit_like, table):
     case = fit_like(size=np.array([-np.inf, 0, np.nan, np.inf])[np.digitize(table[1], [-1, 0, 1])])
     np.testing.assert_allclose(
