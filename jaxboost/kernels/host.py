@@ -260,7 +260,7 @@ def _for_row_ranges(task: Callable[[slice], None], n_rows: int, steps_per_row: i
 def _address(array: np.ndarray) -> int:
     """`array.ctypes.data`, whose microsecond matters in predicting one row."""
     if array.size and array.flags.carray:
-        return ctypes.addressof(ctypes.c_char.from_buffer(array))
+        return ctypes.addressof(ctypes.c_char.from_buffer(array.data))
     return array.ctypes.data
 
 
