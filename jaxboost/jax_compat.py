@@ -5,6 +5,7 @@ Other modules know only the names of primitives. Tested on JAX 0.10.2 and 0.12.2
 """
 
 import hashlib
+import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -36,6 +37,7 @@ CALLBACK = "pure_callback"
 # What forward mode leaves behind a custom_vjp. It can be transposed, but not evaluated.
 REVERSE_ONLY = "custom_lin"
 
+_UNOPTIMISED = "jax_disable_most_optimizations"
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
 _RULE_PARAMS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
@@ -260,7 +262,12 @@ def compile_lowered(lowered: jax.stages.Lowered, scatters_much: bool) -> jax.sta
 
     A fit needs several, so they are all stored, unless the user has chosen another threshold.
     """
-    options = {"xla_cpu_prefer_vector_width": 512} | ({} if scatters_much else FAST_COMPILE_OPTIONS)
+    options = {
+        "xla_cpu_prefer_vector_width": 512,
+        # These two take a third off the compile time, and the stages' simple loops run as fast.
+        "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,
+        "xla_backend_optimization_level": 0 if jax.config.values[_UNOPTIMISED] else 1,
+    } | ({} if scatters_much else FAST_COMPILE_OPTIONS)
     threshold = config.persistent_cache_min_compile_time_secs
     with threshold(0.0 if threshold.value == 1 else threshold.value):
         return lowered.compile(options)

@@ -54,9 +54,9 @@ def _at_kink(equation: Equation, operands: tuple[Term, ...]) -> Array | None:
     if not operands[0].has_dtype(jnp.floating):
         return None
     if name in _AT_ZERO:
-        return None if is_positive(operands[0]) else x == 0
+        return None if _never_zero(operands[0]) else x == 0
     if name == "pow" and 0 < constant(operands[1]) < 1:
-        return None if is_positive(operands[0]) else x == 0
+        return None if _never_zero(operands[0]) else x == 0
     if name in _AT_TIE:
         never_met = any(math.isinf(constant(operand)) for operand in operands)
         return None if never_met else x == operands[1].value
@@ -77,6 +77,20 @@ def _at_kink(equation: Equation, operands: tuple[Term, ...]) -> Array | None:
         (axis,) = jax_compat.compared_axes(equation)
         return jnp.diff(jnp.sort(x, axis), axis=axis) == 0
     return jnp.array(True) if name in _ANYWHERE else None
+
+
+def _never_zero(term: Term) -> bool:
+    """Whether the term is positive by construction, as the 1 + r² under a smooth loss's root is."""
+    if term.operation != "add":
+        return is_positive(term)
+    a, b = term.operands
+    return is_positive(term) or any(is_positive(x) and _is_square(y) for x, y in ((a, b), (b, a)))
+
+
+def _is_square(term: Term) -> bool:
+    if term.operation == "integer_pow" and term.equation is not None:
+        return dict(jax_compat.settings(term.equation))["y"] == 2
+    return term.operation == "square"
 
 
 def _kinks_of_rule(equation: Equation, operands: tuple[Term, ...]) -> list[Array]:
