@@ -218,25 +218,26 @@ def peers_for(task: Task) -> dict[str, Callable[[], Predict | None]]:
 
 def race(task: Task, repeats: int) -> tuple[dict[str, float], dict[str, float]]:
     """Each contestant's median seconds, and its test loss."""
-    peers = peers_for(task)
+    from lightgbm.basic import LightGBMError
+
     jaxboost(dataclasses.replace(task, options=task.options | {"n_estimators": 2}))  # compiles
-    fits = {"jaxboost": functools.partial(jaxboost, task), **peers}
-    seconds: dict[str, list[float]] = {name: [] for name in fits}
+    fits = {"jaxboost": functools.partial(jaxboost, task), **peers_for(task)}
+    seconds: dict[str, list[float]] = {}
     losses = {}
-    for repeat in range(repeats):
+    for _ in range(repeats):
         for name, fit in fits.items():
-            if (
-                repeat
-                and name in peers
-                and seconds[name][0] > OUT_OF_THE_RACE * min(seconds[p][0] for p in peers)
-            ):
-                continue
             time.sleep(0.02)  # until the last contestant's threads have stopped spinning
             began = time.perf_counter()
-            predict = fit()
-            seconds[name].append(time.perf_counter() - began)
-            if not repeat:
+            try:
+                predict = fit()
+            except LightGBMError:  # as its quantized mode does on some tables
+                continue
+            seconds.setdefault(name, []).append(time.perf_counter() - began)
+            if name not in losses:
                 losses[name] = np.nan if predict is None else task.test_loss(predict)
+        peers = {name: times[0] for name, times in seconds.items() if name != "jaxboost"}
+        close = [name for name in peers if peers[name] < OUT_OF_THE_RACE * min(peers.values())]
+        fits = {name: fits[name] for name in ["jaxboost", *close]}
     return {name: float(np.median(times)) for name, times in seconds.items()}, losses
 
 

@@ -67,7 +67,9 @@ def main() -> None:
     arguments = parser.parse_args()
 
     def median_extras(cache: str | None) -> np.ndarray:
-        runs = [in_new_process(extra_seconds, arguments.data, cache) for _ in range(arguments.repeats)]
+        runs = [
+            in_new_process(extra_seconds, arguments.data, cache) for _ in range(arguments.repeats)
+        ]
         return np.median(runs, axis=0)
 
     if arguments.repeats:

@@ -105,6 +105,49 @@ def keep_outputs(jaxpr: Jaxpr, positions: Sequence[int]) -> Jaxpr:
     return Jaxpr(dce_jaxpr(jaxpr.jaxpr, used, instantiate=True)[0], jaxpr.consts)
 
 
+def split(jaxpr: Jaxpr, n_fixed: int, max_size: int) -> tuple[Jaxpr, Jaxpr]:
+    """The part that needs only the first `n_fixed` inputs, and the rest.
+
+    The rest takes the first part's results and then the other inputs. It computes for itself any
+    array of more than `max_size` entries.
+    """
+    known = {*jaxpr.jaxpr.constvars, *jaxpr.jaxpr.invars[:n_fixed]}
+    first = []
+    for equation in jaxpr.eqns:
+        if not equation.effects and all(
+            isinstance(x, Literal) or x in known for x in equation.invars
+        ):
+            known.update(equation.outvars)
+            first.append(equation)
+
+    needed, rest = dict.fromkeys(jaxpr.jaxpr.outvars), []
+    for equation in reversed(jaxpr.eqns):
+        is_large = any(shape.size > max_size for shape in output_shapes(equation))
+        if needed.keys() & equation.outvars and (
+            is_large or not known.issuperset(equation.outvars)
+        ):
+            known.difference_update(equation.outvars)
+            needed |= dict.fromkeys(x for x in equation.invars if not isinstance(x, Literal))
+            rest.insert(0, equation)
+    passed = [x for x in needed if x in known]
+
+    def part(inputs: list[Variable], equations: list[Equation], outputs: list[Variable]) -> Jaxpr:
+        def run_equations(*values: Array) -> list[Array]:
+            value_of = dict(zip(jaxpr.jaxpr.constvars, jaxpr.consts, strict=True))
+            value_of |= zip(inputs, values, strict=True)
+            for equation in equations:
+                operands = [
+                    x.val if isinstance(x, Literal) else value_of[x] for x in equation.invars
+                ]
+                value_of |= zip(equation.outvars, bind(equation, operands), strict=True)
+            return [value_of[x] for x in outputs]
+
+        return jax.make_jaxpr(run_equations)(*map(_shape, inputs))
+
+    inputs, outputs = list(jaxpr.jaxpr.invars), list(jaxpr.jaxpr.outvars)
+    return part(inputs[:n_fixed], first, passed), part(passed + inputs[n_fixed:], rest, outputs)
+
+
 def input_shapes(jaxpr: Jaxpr) -> list[jax.ShapeDtypeStruct]:
     return [_shape(variable) for variable in jaxpr.invars]
 

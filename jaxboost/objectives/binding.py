@@ -1,6 +1,7 @@
 """Joins a `Loss` to targets and weights, which makes an `Objective`."""
 
 import dataclasses
+import operator
 
 import jax
 import numpy as np
@@ -14,6 +15,7 @@ from jaxboost.data.rows import Rows
 from jaxboost.kernels.interface import Kernels
 from jaxboost.losses.loss import Loss
 from jaxboost.objectives.coupled import BatchObjective, GroupObjective, LengthBucket
+from jaxboost.objectives.hoisting import bind_batch, bind_groups
 from jaxboost.objectives.named_targets import reads_names
 from jaxboost.objectives.rows import TracedRowObjective
 from jaxboost.objectives.tracing import (
@@ -59,18 +61,27 @@ class Binder:
             "kernels": self.kernels,
         }
         if loss.over == "batch":
-            one = np.ones(1, dtype)
-            return BatchObjective(**shared, unit_weight=one, loss=traced(n_rows), n_rows=n_rows)
+            function = traced(n_rows)
+            return BatchObjective(
+                **shared,
+                unit_weight=np.ones(1, dtype),
+                loss=function,
+                on_targets=bind_batch(function, jax.tree.map(lambda x: x[:n_rows], y)),
+                n_rows=n_rows,
+            )
         if groups is None:
             return TracedRowObjective(**shared, loss=traced(None), first_row=np.int32(first_row))
         first_rows = np.concatenate([rows[:, 0] for rows in groups.rows])
-        buckets = zip(groups.rows, groups.masks, strict=True)
+        buckets = []
+        for rows, mask in zip(groups.rows, groups.masks, strict=True):
+            function, by_group = traced(rows.shape[1]), jax.tree.map(operator.itemgetter(rows), y)
+            buckets.append(
+                LengthBucket(rows, mask, function, bind_groups(function, by_group, mask))
+            )
         return GroupObjective(
             **shared,
             unit_weight=weight[first_rows] * (groups.group_of_unit >= 0),
-            buckets=tuple(
-                LengthBucket(rows, mask, traced(rows.shape[1])) for rows, mask in buckets
-            ),
+            buckets=tuple(buckets),
             position=groups.position,
             unit_of_row=groups.unit_of_row,
         )
@@ -143,8 +154,8 @@ def _check_labels(objective: Objective) -> None:
     """JAX clamps an index that is too large and wraps a negative one: both are the wrong class."""
     y, params, args = objective.y, objective.params, objective.args
     if isinstance(objective, GroupObjective):
-        for rows, mask, loss in objective.buckets:
-            check_indices(loss, jax.tree.map(lambda x, rows=rows: x[rows], y), params, args, mask)
+        for rows, mask, loss, _ in objective.buckets:
+            check_indices(loss, jax.tree.map(operator.itemgetter(rows), y), params, args, mask)
     elif isinstance(objective, BatchObjective):
         n = objective.n_rows
         check_indices(objective.loss, jax.tree.map(lambda x: x[:n], y), params, args)

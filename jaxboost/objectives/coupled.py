@@ -16,10 +16,12 @@ from jax import Array, lax
 
 from jaxboost.core.objective import Objective, PyTree
 from jaxboost.data.groups import groups_at_once
-from jaxboost.objectives.rows import perturbation, random_signs
+from jaxboost.objectives.hoisting import BoundToTargets
+from jaxboost.objectives.rows import perturbation, random_signs, seed_of
 from jaxboost.objectives.tracing import TracedFunction
 
 PROBES = 16
+EXACT_ESTIMATE_ROWS = 8  # where an estimate will do, a longer unit gets one probe, new each round
 # The longest units that get one probe for each row.
 EXACT_GROUP_ROWS = 64
 EXACT_BATCH_ROWS = 256
@@ -31,6 +33,7 @@ class BatchObjective(Objective):
     """The user's function sees all the rows at once, and none of the padding."""
 
     loss: TracedFunction
+    on_targets: BoundToTargets  # the same, given y
     n_rows: int = dataclasses.field(metadata={"static": True})
 
     def losses(self, scores: Array) -> Array:
@@ -43,13 +46,12 @@ class BatchObjective(Objective):
 
         f = scores[:, : self.n_rows].T
         g, h = _unit_derivatives(
-            self._batch_loss, self.loss.has_kinks, f, hessian, EXACT_BATCH_ROWS
+            self._batch_loss, self.loss.has_kinks, f, hessian, key, EXACT_BATCH_ROWS
         )
         return padded(g), padded(h)
 
     def _batch_loss(self, f: Array) -> Array:
-        y = jax.tree.map(lambda column: column[: self.n_rows], self.y)
-        return self.loss(y, f, self.params, self.args)
+        return self.on_targets(f, self.params, self.args)
 
 
 class LengthBucket(NamedTuple):
@@ -58,6 +60,7 @@ class LengthBucket(NamedTuple):
     rows: Array  # int32[groups, length]
     mask: Array  # bool[groups, length]
     loss: TracedFunction
+    on_targets: BoundToTargets  # the same, given each group's y and mask
 
 
 @jax.tree_util.register_dataclass
@@ -79,7 +82,7 @@ class GroupObjective(Objective):
             return jnp.moveaxis(joined[self.position], 0, -1)
 
         derivatives = functools.partial(
-            _unit_derivatives, hessian=hessian, exact_rows=EXACT_GROUP_ROWS
+            _unit_derivatives, hessian=hessian, key=key, exact_rows=EXACT_GROUP_ROWS
         )
         return jax.tree.map(by_row, *self._each_group(derivatives, scores))
 
@@ -89,31 +92,38 @@ class GroupObjective(Objective):
     def _each_group(self, function: Callable[..., PyTree], scores: Array) -> list[PyTree]:
         """For each bucket, function(loss, has_kinks, f [length, outputs]) of each of its groups."""
 
-        def on_group(traced: TracedFunction, group: tuple[Array, Array]) -> PyTree:
-            rows, mask = group
-            y = jax.tree.map(lambda column: column[rows], self.y)
+        def on_group(has_kinks: bool, group: tuple[Array, Array, BoundToTargets]) -> PyTree:
+            rows, mask, on_targets = group
 
             def loss(f: Array) -> Array:
-                return traced(y, jnp.where(mask[:, None], f, 0), mask, self.params, self.args)
+                return on_targets(jnp.where(mask[:, None], f, 0), self.params, self.args)
 
-            return function(loss, traced.has_kinks, scores.T[rows])
+            return function(loss, has_kinks, scores.T[rows])
 
         return [
             lax.map(
-                functools.partial(on_group, loss),
-                (rows, mask),
+                functools.partial(on_group, loss.has_kinks),
+                (rows, mask, on_targets),
                 batch_size=groups_at_once(*rows.shape),
             )
-            for rows, mask, loss in self.buckets
+            for rows, mask, loss, on_targets in self.buckets
         ]
 
 
 def _unit_derivatives(
-    loss: Callable[[Array], Array], has_kinks: bool, f: Array, hessian: str, exact_rows: int
+    loss: Callable[[Array], Array],
+    has_kinks: bool,
+    f: Array,
+    hessian: str,
+    key: Array | None,
+    exact_rows: int,
 ) -> tuple[Array, Array]:
     """g [rows, outputs], and h [rows, outputs] or [rows, outputs, outputs], for one unit."""
     rows, outputs = f.shape
     probes, row = rows if rows <= exact_rows else PROBES, jnp.arange(rows)[:, None]
+    seed = jnp.uint32(0)
+    if hessian == "estimate" and rows > EXACT_ESTIMATE_ROWS and key is not None:
+        probes, seed = 1, seed_of(key)
     if has_kinks:
         # Rows in one leaf tie, so they are moved a little to either side, each by its own amount.
         step = perturbation(f) * (1 + (row + jnp.arange(outputs)) % 64).astype(f.dtype)
@@ -121,14 +131,14 @@ def _unit_derivatives(
         g = (g + jax.grad(loss)(f - step)) / 2
     else:
         g, hessian_times = jax.linearize(jax.grad(loss), f)
-    sign = random_signs(row, jnp.uint32(0), f.dtype)
+    sign = random_signs(row, seed, f.dtype)
 
     def column(axis: Array) -> Array:
         def add(probe: Array, h: Array) -> Array:
             probed = row % probes == probe
             return jnp.where(probed, sign * hessian_times(probed * sign * axis), h)
 
-        return lax.fori_loop(0, probes, add, jnp.zeros_like(f))
+        return lax.fori_loop(0, probes, add, jnp.zeros_like(f), unroll=probes == 1)
 
     blocks = jnp.moveaxis(lax.map(column, jnp.eye(outputs, dtype=f.dtype)), 0, 1)
     if hessian == "full":

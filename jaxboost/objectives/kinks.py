@@ -84,7 +84,7 @@ def _never_zero(term: Term) -> bool:
     if term.operation != "add":
         return is_positive(term)
     a, b = term.operands
-    return is_positive(term) or any(is_positive(x) and _is_square(y) for x, y in ((a, b), (b, a)))
+    return is_positive(term) or any(constant(x) > 0 and _is_square(y) for x, y in ((a, b), (b, a)))
 
 
 def _is_square(term: Term) -> bool:

@@ -43,7 +43,7 @@ class TracedRowObjective(RowObjective):
 
     def _estimate(self, scores: Array, key: Array | None) -> tuple[Array, Array]:
         """g, and v ⊙ Hv for random signs v, whose mean is H's diagonal (Bekas et al., 2007)."""
-        seed = jnp.uint32(0) if key is None else fold_in(*jax.random.key_data(key))
+        seed = jnp.uint32(0) if key is None else seed_of(key)
         row = self.first_row + jnp.arange(scores.shape[1])
         signs = random_signs(fold_in(seed, row), jnp.arange(len(scores))[:, None], scores.dtype)
         gradient = jax.grad(lambda scores: self.losses(scores).sum())
@@ -73,6 +73,10 @@ def perturbation(scores: Array) -> Array:
     """A step or two of rounding; at 0, the least step whose square does not underflow."""
     limits = jnp.finfo(scores.dtype)
     return jnp.maximum(abs(scores) * limits.eps, 2**10 * float(limits.tiny) ** 0.5)
+
+
+def seed_of(key: Array) -> Array:
+    return fold_in(*jax.random.key_data(key))
 
 
 def random_signs(seed: Array, index: Array, dtype: jnp.dtype) -> Array:

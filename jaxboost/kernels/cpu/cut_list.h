@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "accumulator.h"
+#include "sorting.h"
 
 namespace jaxboost {
 
@@ -49,7 +50,7 @@ struct Column {
 
   // Sorts categories by their smoothed G/C, for the output on which they differ most.
   void SortCategories(const double* smoothing, int64_t outputs) {
-    thread_local std::vector<std::pair<double, int32_t>> keys, best;
+    thread_local std::vector<double> keys, best;
     double widest = 0;
     for (int64_t k = 0; k < outputs; ++k) {
       const int64_t g = 1 + k, c = 1 + outputs + k;
@@ -60,13 +61,12 @@ struct Column {
       for (int64_t j = 0; j < n; ++j) {
         const double excess = At(bins[j], g) - mean * At(bins[j], c);
         const double ratio = excess / (std::max(At(bins[j], c), 0.0) + smoothing[k]);
-        keys[j] = {ratio == ratio ? ratio : 0, bins[j]};
-        spread += excess * keys[j].first;
+        keys[j] = ratio == ratio ? ratio : 0;
+        spread += excess * keys[j];
       }
       if (k == 0 || spread > widest) widest = spread, best.swap(keys);
     }
-    std::sort(best.begin(), best.end());
-    for (int64_t j = 0; j < n; ++j) bins[j] = best[j].second;
+    SortByKey(best.data(), bins, n);
   }
 };
 
