@@ -16,7 +16,7 @@ from jaxboost.objectives.binding import Binder
 
 def rows_of(y: object, group: object = None) -> Rows:
     column = next(iter(y.values()), ()) if isinstance(y, Mapping) else y
-    shape = np.shape(column)  # type: ignore[call-overload]
+    shape = np.shape(column)  # type: ignore[arg-type]
     if not shape or not shape[0]:
         raise ValueError(
             f"y must be an array, or a dict of arrays, with one entry per row; got {y!r}."
@@ -35,7 +35,7 @@ def bind_unpadded(
     groups = None
     if binder.loss.over == "group" and group is not None:
         groups = lay_out_groups(group, bucket_shapes([np.bincount(group)]), n_rows)
-    return binder.bind(y, np.ones(n_rows, binder.dtype), n_rows, groups=groups)
+    return binder.bind(y, jax.device_put(np.ones(n_rows, binder.dtype)), n_rows, groups=groups)
 
 
 def evaluate(objective: Objective, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

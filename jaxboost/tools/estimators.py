@@ -229,10 +229,10 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         return super().score(X, y, sample_weight)
 
     def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
-        y = column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        check_classification_targets(y)
-        local, codes = np.unique(y, return_inverse=True)
+        labels = column_or_1d(y, warn=True)
+        assert_all_finite(labels, input_name="y")
+        check_classification_targets(labels)
+        local, codes = np.unique(labels, return_inverse=True)
         classes, devices = local, devices_for(self.mesh)
         if devices.n_processes > 1:  # an array of Python objects cannot be sent
             classes = np.unique(devices.concatenate(np.array(local.tolist())))
