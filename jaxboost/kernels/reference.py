@@ -1,5 +1,6 @@
 """Each kernel in pure JAX: the definition of the native ones, and their stand-in on any device."""
 
+import functools
 from collections.abc import Sequence
 
 import jax
@@ -50,14 +51,16 @@ def total(values: Array, weight: Array | None) -> Array:
 
 def leaf_sums(leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int) -> Array:
     """Sums [channels, leaves] of arrays [channels, rows], over the sampled rows."""
-    values = jnp.concatenate(arrays).astype(float)
-    return jax.ops.segment_sum(values.T, jnp.where(sampled, leaf, -1), n_leaves).T
+    leaf = jnp.where(sampled, leaf, -1)  # a segment operation drops these
+    sum_by_leaf = functools.partial(jax.ops.segment_sum, segment_ids=leaf, num_segments=n_leaves)
+    return jnp.concatenate([lax.map(lambda x: sum_by_leaf(x.astype(float)), x) for x in arrays])
 
 
 def select_rows(chosen: Array) -> tuple[Array, Array]:
     """The indices of the chosen rows, padded with zeros, and how many they are."""
-    (indices,) = jnp.nonzero(chosen, size=len(chosen))
-    return indices.astype(jnp.int32), chosen.sum(dtype=jnp.int32)
+    row, count = jnp.arange(len(chosen), dtype=jnp.int32), jnp.cumsum(chosen, dtype=jnp.int32)
+    place = jnp.where(chosen, count - 1, len(chosen))
+    return jnp.zeros_like(row).at[place].set(row, mode="drop"), count[-1]
 
 
 def histogram(bins: Bins, values: RowValues, rows: NodeRows) -> Array:
@@ -68,19 +71,22 @@ def histogram(bins: Bins, values: RowValues, rows: NodeRows) -> Array:
 
     def add_block(i: Array, sums: Array) -> Array:
         position = i * block + jnp.arange(block, dtype=jnp.int32)
-        node = jnp.sum(position[:, None] >= ends, axis=1, dtype=jnp.int32)
-        row = rows.order[(rows.start + rows.size - ends)[node] + position]
-        g, curvature = values.g[:, row], values.curvature[:, row]
+        # Python's sum fuses with what follows it, where XLA's would not.
+        node = sum((position >= end for end in ends), jnp.int32(0))
+        row = _take(rows.order, _take(rows.start + rows.size - ends, node) + position)
+        g, curvature = _take(values.g, row, axis=1), _take(values.curvature, row, axis=1)
         if (quantized := values.quantized) is not None:
-            g, curvature = dequantize(quantized._replace(words=quantized.words[row]), g, curvature)
-        channels = jnp.vstack([jnp.ones(block), g, curvature, padding]).T
+            quantized = quantized._replace(words=_take(quantized.words, row))
+            g, curvature = dequantize(quantized, g, curvature)
+        channels = jnp.stack([jnp.ones(block), *g, *curvature, *padding], axis=1)
 
         # A feature at a time, since one scatter for all would first copy the channels for each.
         # Positions past the last node lie outside `sums`, and are dropped.
         def add_feature(sums: Array, cell: Array) -> tuple[Array, None]:
             return sums.at[cell].add(channels, mode="drop", wrap_negative_indices=False), None
 
-        cell = node * bins.cells + bins.offsets[:-1, None] + bins.by_row[row].T.astype(jnp.int32)
+        by_feature = _take(bins.by_row, row).T.astype(jnp.int32)
+        cell = node * bins.cells + bins.offsets[:-1, None] + by_feature
         return lax.scan(add_feature, sums, cell, unroll=4)[0]
 
     sums = jnp.zeros((len(ends) * bins.cells, values.lanes))
@@ -105,36 +111,41 @@ def list_cuts(
 
 def partition(condition: SplitCondition, by_column: Array, rows: NodeRows) -> tuple[Array, Array]:
     """Moves each node's left rows to the front, keeping their order, and counts them."""
-    block = _block_rows(rows)
-    lane = jnp.arange(block, dtype=jnp.int32)
-    nowhere, zero = len(rows.order), jnp.int32(0)
+    n, zero = len(rows.order), jnp.int32(0)
+    block = min(n, _block_rows(rows))
 
     def split_node(arrays: tuple[Array, Array], node: Array) -> tuple[tuple[Array, Array], Array]:
         order, spare = arrays
         first, end = rows.start[node], rows.start[node] + rows.size[node]
 
-        def separate(i: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        def window(i: Array) -> tuple[Array, Array]:
+            """The positions of a slice that holds the node's i-th block, and which are in it."""
+            begin = first + i * block
+            position = jnp.minimum(begin, n - block) + jnp.arange(block, dtype=jnp.int32)
+            return position, (position >= begin) & (position < end)
+
+        def separate(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             """In `spare`, left rows go up from the node's start, and right down from its end."""
-            spare, n_left, n_right = carry
-            position = first + i * block + lane
-            row = order[position]
-            right = _goes_right(condition, node, by_column, row) & (position < end)
-            rights = jnp.cumsum(right, dtype=jnp.int32)
-            to = jnp.where(right, end - n_right - rights, first + n_left + lane - rights)
-            spare = spare.at[jnp.where(position < end, to, nowhere)].set(row, mode="drop")
-            n_left += jnp.minimum(block, end - position[0]) - rights[-1]
-            return spare, n_left, n_right + rights[-1]
+            spare, n_right = carry
+            position, inside = window(i)
+            row = lax.dynamic_slice_in_dim(order, position[0], block)
+            right = _goes_right(condition, node, by_column, row) & inside
+            rights = n_right + jnp.cumsum(right, dtype=jnp.int32)
+            to = jnp.where(inside, jnp.where(right, end, position) - rights, n)
+            return spare.at[to].set(row, mode="drop", wrap_negative_indices=False), rights[-1]
 
         def copy_back(i: Array, order: Array) -> Array:
-            position = first + i * block + lane
-            middle = first + n_left
+            position, inside = window(i)
+            middle = end - n_right
             source = jnp.where(position < middle, position, end - 1 - (position - middle))
-            to = jnp.where(position < end, position, nowhere)
-            return order.at[to].set(spare[source], mode="drop")
+            old = lax.dynamic_slice_in_dim(order, position[0], block)
+            new = jnp.where(inside, _take(spare, source), old)
+            return lax.dynamic_update_slice_in_dim(order, new, position[0], axis=0)
 
         blocks = -(-rows.size[node] // block)
-        spare, n_left, _ = lax.fori_loop(zero, blocks, separate, (spare, zero, zero))
-        return (lax.fori_loop(zero, blocks, copy_back, order), spare), n_left
+        spare, n_right = lax.fori_loop(zero, blocks, separate, (spare, zero))
+        order = lax.fori_loop(zero, blocks, copy_back, order)
+        return (order, spare), rows.size[node] - n_right
 
     arrays = rows.order, jnp.empty_like(rows.order)
     (order, _), n_left = lax.scan(split_node, arrays, jnp.arange(len(rows.start)))
@@ -143,7 +154,7 @@ def partition(condition: SplitCondition, by_column: Array, rows: NodeRows) -> tu
 
 def find_leaves(tree: Tree, by_column: Array) -> Array:
     """Each row's leaf. Here a node is a split's index, or the complement of a leaf's."""
-    row, capacity = jnp.arange(by_column.shape[1]), len(tree.parent) + 1
+    row, capacity = jnp.arange(by_column.shape[1], dtype=jnp.int32), len(tree.parent) + 1
 
     def link(i: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
         """From the last split back. `top` is the highest node so far that leads to each leaf."""
@@ -163,7 +174,8 @@ def find_leaves(tree: Tree, by_column: Array) -> Array:
 
 
 def _goes_right(condition: SplitCondition, split: Array, by_column: Array, row: Array) -> Array:
-    bins = by_column[condition.feature[split], row].astype(jnp.int32)
+    bins = by_column.at[condition.feature[split], row].get(mode="clip", wrap_negative_indices=False)
+    bins = bins.astype(jnp.int32)
     threshold = condition.threshold[split]
     above = jnp.where(bins == 0, ~condition.missing_left[split], bins > threshold)
     if not condition.subset.shape[1]:
@@ -172,6 +184,11 @@ def _goes_right(condition: SplitCondition, split: Array, by_column: Array, row: 
     return jnp.where(threshold < 0, inside == 0, above)
 
 
+def _take(array: Array, indices: Array, axis: int = 0) -> Array:
+    """Indexing without the cost of wrapping negative indices. Those out of range are clipped."""
+    return jnp.take(array, indices, axis, mode="clip")
+
+
 def _block_rows(rows: NodeRows) -> int:
     """The rows that one trip takes, in a loop whose length depends on the nodes' sizes."""
-    return max(256, 1 << (len(rows.order) // 256).bit_length())
+    return max(512, 1 << (len(rows.order) // 256).bit_length())

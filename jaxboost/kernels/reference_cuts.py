@@ -43,7 +43,7 @@ def cuts_of_histograms(
     missing = jnp.where(numeric, sums[:, :, bins.offsets[feature]], 0)[..., None]
     sums = sums.reshape(channels, nodes, -1, TILE)
     sums = jnp.where(numeric[:, None] & (position == 0), 0, sums)
-    running = _running_sums(sums, feature)
+    running = _running_sums(sums, position)
     present = running[:, :, bins.offsets[feature + 1] // TILE - 1, -1:]
     total = present + missing
 
@@ -130,21 +130,26 @@ def _category_order(sums: Array, feature: Array, categorical: Array, smoothing: 
     return jnp.lexsort((jnp.where(categorical[feature], key, 0), feature))
 
 
-def _running_sums(sums: Array, feature: Array) -> Array:
-    """Cumulative sums along the cells [..., tiles, TILE], which start again at each feature."""
-    within_tile = sums @ jnp.triu(jnp.ones((TILE, TILE)))
-    tile = jnp.arange(len(feature))
+def _running_sums(sums: Array, position: Array) -> Array:
+    """Cumulative sums along the cells [..., tiles, TILE], which start again at each feature.
+
+    `position` is that of each cell in its feature.
+    """
+    lane, tile = jnp.arange(TILE), jnp.arange(len(position))
+    within_tile = sum(jnp.where(lane >= i, sums[..., i, None], 0) for i in range(TILE))
+    tiles_before = position[:, 0] // TILE
 
     def earlier(values: Array, distance: Array | int) -> Array:
-        same_feature = (tile >= distance) & (feature[tile - distance] == feature)
-        return jnp.where(same_feature, values[..., tile - distance], 0)
+        return jnp.where(tiles_before >= distance, values[..., tile - distance], 0)
+
+    def double(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        distance, totals = carry
+        return 2 * distance, totals + earlier(totals, distance)
 
     # The scan of Hillis and Steele, over the tiles' totals.
-    steps = len(tile).bit_length()
-    through_tile = lax.fori_loop(
-        0, steps, lambda i, x: x + earlier(x, 1 << i), within_tile[..., -1]
-    )
-    return within_tile + earlier(through_tile, 1)[..., None]
+    longest, first = tiles_before.max(), (jnp.int32(1), sums.sum(-1))
+    _, totals = lax.while_loop(lambda carry: carry[0] < longest, double, first)
+    return within_tile + earlier(totals, 1)[..., None]
 
 
 def _only_cuts(left: Array, total: Array, is_cut: Array, min_rows: Array) -> Array:
