@@ -17,6 +17,10 @@ from jaxboost.core.objective import Objective
 MAX_JOINT_STEPS = 100
 MAX_SWEEPS = 20
 PATIENCE = 3  # joint steps in a row that may make next to no progress
+MEMORY = 8  # the steps that L-BFGS remembers
+WOLFE = 0.3  # under 1/e, so that a joint step down an exponential slope is lengthened
+NEGLIGIBLE = 1e-6  # of the loss
+FADED = 0.05
 
 
 class Totals(NamedTuple):
@@ -76,11 +80,33 @@ def is_lower(loss: Array, than: Array, eps: float) -> Array:
     return (loss < than) & ((than == float("inf")) | (than - loss > 64 * eps * abs(than)))
 
 
+def imbalance(at: Totals, xp: ModuleType) -> Array:
+    """The share of each output's gradients that does not cancel."""
+    return abs(at.G) / xp.where(at.G_size > 0, at.G_size, 1)
+
+
+def has_faded(at: Totals, reference: Totals, distance: Array, xp: ModuleType) -> Array:
+    """For each output, whether the rows that pulled against the rest at `reference` have let go.
+
+    On the way to a convex loss's minimum their pull only grows. Where it fades the loss has
+    saturated, and no tree could bring those rows back.
+    """
+    before, after = (totals.G_size - abs(totals.G) for totals in (reference, at))
+    is_contested = before > NEGLIGIBLE * reference.G_size
+    return is_contested & ~(after * xp.maximum(abs(distance), 1) >= FADED * before)
+
+
+def is_balanced(at: Totals, eps: float) -> Array:
+    """For each output, whether the rows' gradients cancel, as they do at a smooth minimum."""
+    return abs(at.G) < eps**0.5 * at.G_size
+
+
 class Descent(NamedTuple):
     constant: Array
     totals: Totals
-    inverse: Array  # BFGS's estimate of the inverse Hessian
-    scale: Array  # the diagonal from which that estimate last started
+    moves: Array  # [MEMORY, outputs]: the last joint steps, newest first; 0 where there is none
+    changes: Array  # what each did to G
+    scale: Array  # the inverse curvature when that memory was last cleared
     axis: Array  # the one output to move next, in a sweep over them; or −1 to move them all
     mark: Array  # the loss when the sweep began
     stalls: Array
@@ -90,31 +116,39 @@ class Descent(NamedTuple):
     done: Array
 
 
-def descend(loss: ConstantLoss, constant: Array, free: Array, xp: ModuleType) -> Descent:
-    """BFGS on the `free` outputs while that helps, and one output at a time to settle on kinks."""
-    outputs = xp.arange(len(constant))
-    first_axis = xp.where(free.sum() > 1, -1, 0)
+def descend(
+    loss: ConstantLoss, constant: Array, free: Array, xp: ModuleType, sweep: bool = True
+) -> Descent:
+    """L-BFGS on the `free` outputs while that helps; then, to settle on kinks, a `sweep` of exact
+    searches on one output at a time."""
+    n_outputs = len(constant)
+    outputs, several = xp.arange(n_outputs), free.sum() > 1
 
-    def imbalance(at: Totals) -> Array:
-        """The share of each output's gradients that does not cancel."""
-        return free * abs(at.G) / xp.where(at.G_size > 0, at.G_size, 1)
+    def tilt(at: Totals) -> Array:
+        return free * imbalance(at, xp)
 
     def settled(at: Totals) -> Array:
-        return ~xp.isfinite(at.loss + at.G_size.sum()) | (imbalance(at).max() <= loss.balance)
+        return ~xp.isfinite(at.loss + at.G_size.sum()) | (tilt(at).max() <= loss.balance)
 
     def inverse_curvature(at: Totals) -> Array:
         """With no curvature, a step of this times G is Polyak's, loss / |G|."""
         polyak = at.G_size**2 / xp.where(at.loss == 0, 1, abs(at.loss))
         return free * xp.nan_to_num(1 / xp.where(at.H_size > 0, at.H_size, polyak), posinf=0)
 
+    def next_axis(at: Totals, after: Array) -> Array:
+        """The next output that is worth a search of its own, or `n_outputs` if none is."""
+        little_to_gain = several & (at.G**2 < NEGLIGIBLE * abs(at.loss) * at.H_size)
+        wanted = (outputs > after) & (tilt(at) > loss.balance) & ~little_to_gain
+        return xp.where(wanted, outputs, n_outputs).min()
+
     def step(old: Descent) -> Descent:
         at, joint = old.totals, old.axis < 0
-        alone = (outputs == old.axis) & (imbalance(at) > loss.balance)
-        direction = -xp.where(joint, old.inverse @ at.G, alone * inverse_curvature(at) * at.G)
-        curved = at.H_size.max() > 0
-        start = line_search.Start(
-            at.loss, direction @ at.G, abs(direction) @ at.G_size, loss.eps, curved
-        )
+        together = _lbfgs(free * at.G, inverse_curvature(at), old.moves, old.changes, xp)
+        alone = (outputs == old.axis) * inverse_curvature(at) * at.G
+        direction = -xp.where(joint, together, alone)
+        slope, slope_size = direction @ at.G, abs(direction) @ at.G_size
+        curved, wolfe = at.H_size.max() > 0, joint * WOLFE
+        start = line_search.Start(at.loss, slope, slope_size, loss.eps, curved, wolfe, wolfe / 10)
         end = line_search.search(
             lambda t: loss.along(old.constant + t * direction, direction), start, xp
         )
@@ -124,13 +158,16 @@ def descend(loss: ConstantLoss, constant: Array, free: Array, xp: ModuleType) ->
         new = loss.totals(old.constant + move)
 
         # Near a smooth minimum the gradient still shrinks when the loss no longer shows it.
-        tilt = imbalance(new).max()
-        progress = is_lower(new.loss, at.loss - 1e-6 * abs(at.loss), loss.eps)
-        stalls = xp.where(progress | (tilt < 0.8 * imbalance(at).max()), 0, old.stalls + 1)
+        progress = is_lower(new.loss, at.loss - NEGLIGIBLE * abs(at.loss), loss.eps)
+        progress |= tilt(new).max() < 0.8 * tilt(at).max()
+        stalls = xp.where(progress, 0, old.stalls + 1)
         joint_ends = joint & ((stalls >= PATIENCE) | (old.joint_steps >= MAX_JOINT_STEPS))
-        sweep_ends = old.axis == len(outputs) - 1
-        done = unbounded | settled(new) | (joint_ends & (tilt < loss.eps**0.5))
-        done |= sweep_ends & (~is_lower(new.loss, old.mark, loss.eps) | (old.sweeps >= MAX_SWEEPS))
+        axis = xp.where(joint & ~joint_ends, -1, next_axis(new, old.axis))
+        sweep_ends = axis == n_outputs
+        mark = xp.where(joint, new.loss, old.mark)
+        done = unbounded | settled(new)
+        done |= joint_ends & ((tilt(new).max() < loss.eps**0.5) | (not sweep))
+        done |= sweep_ends & (~is_lower(new.loss, mark, loss.eps) | (old.sweeps >= MAX_SWEEPS))
 
         scale = inverse_curvature(new)
         rescaled = ((scale > 100 * old.scale) | (old.scale > 100 * scale)).any()
@@ -139,10 +176,11 @@ def descend(loss: ConstantLoss, constant: Array, free: Array, xp: ModuleType) ->
         return Descent(
             constant=old.constant + move,
             totals=new,
-            inverse=xp.where(restart, xp.diag(scale), _bfgs_update(old.inverse, move, change, xp)),
+            moves=xp.where(restart, 0, xp.vstack([move, old.moves[:-1]])),
+            changes=xp.where(restart, 0, xp.vstack([change, old.changes[:-1]])),
             scale=xp.where(restart, scale, old.scale),
-            axis=xp.where(sweep_ends, first_axis, xp.where(joint & ~joint_ends, -1, old.axis + 1)),
-            mark=xp.where(joint | sweep_ends, new.loss, old.mark),
+            axis=xp.where(sweep_ends, first_axis, axis),
+            mark=xp.where(sweep_ends, new.loss, mark),
             stalls=stalls * joint,
             joint_steps=old.joint_steps + joint,
             sweeps=old.sweeps + sweep_ends,
@@ -150,16 +188,39 @@ def descend(loss: ConstantLoss, constant: Array, free: Array, xp: ModuleType) ->
             done=done,
         )
 
-    at = loss.totals(constant)
-    scale, zero, no = inverse_curvature(at), xp.zeros_like(first_axis), xp.zeros((), bool)
+    at, first_axis = loss.totals(constant), xp.where(several, -1, free.argmax())
+    zero, no_steps = xp.zeros_like(first_axis), xp.zeros((MEMORY, n_outputs))
     start = Descent(
-        constant, at, xp.diag(scale), scale, first_axis, at.loss, zero, zero, zero, no, settled(at)
+        constant=constant,
+        totals=at,
+        moves=no_steps,
+        changes=no_steps,
+        scale=inverse_curvature(at),
+        axis=first_axis,
+        mark=at.loss,
+        stalls=zero,
+        joint_steps=zero,
+        sweeps=zero,
+        unbounded=xp.zeros((), bool),
+        done=settled(at),
     )
     return line_search.while_loop(lambda descent: ~descent.done, step, start, xp)
 
 
-def _bfgs_update(inverse: Array, move: Array, change: Array, xp: ModuleType) -> Array:
-    """Nocedal and Wright, Numerical Optimization, equation 6.17, multiplied out."""
-    curvature, mapped = move @ change, inverse @ change
-    along_move = (1 + change @ mapped / curvature) * move - mapped
-    return inverse + (xp.outer(along_move, move) - xp.outer(move, mapped)) / curvature
+def _lbfgs(G: Array, diagonal: Array, moves: Array, changes: Array, xp: ModuleType) -> Array:
+    """H⁻¹G by the two-loop recursion (Nocedal and Wright, Numerical Optimization, algorithm 7.4).
+
+    It starts from the present inverse `diagonal`, so the outputs' units do not matter.
+    """
+    if len(G) == 1:
+        return diagonal * G
+    curvatures = xp.sum(moves * changes, axis=1)
+    curvatures = xp.where(curvatures > 0, curvatures, xp.inf)
+    shares = []
+    for i in range(MEMORY):
+        shares.append(moves[i] @ G / curvatures[i])
+        G = G - shares[i] * changes[i]
+    step = diagonal * G
+    for i in reversed(range(MEMORY)):
+        step = step + (shares[i] - changes[i] @ step / curvatures[i]) * moves[i]
+    return step

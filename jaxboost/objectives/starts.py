@@ -1,10 +1,18 @@
 """Where the descent to f0 starts, and which of several equally good ends it gives."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
 
-from jaxboost.objectives.initial_score import ConstantLoss, Totals, descend, is_lower
+from jaxboost.objectives.initial_score import (
+    ConstantLoss,
+    Totals,
+    descend,
+    has_faded,
+    is_balanced,
+    is_lower,
+)
 
 MAX_DESCENTS = 4  # for one output, if the loss shows that it is not convex
 
@@ -55,14 +63,32 @@ def best_constant(
 
 
 def _descend(loss: ConstantLoss, start: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, Totals]:
-    end = descend(loss, start, free, np)
-    if end.unbounded:
-        raise NoMinimumError(
-            "The loss has no minimum: it keeps falling until it is not finite, near f = "
-            f"{end.constant.squeeze()}. Check its sign (it is minimised), keep scores in its "
-            "domain with a link such as jnp.exp(f), or pass init=."
-        )
-    return np.asarray(end.constant), end.totals
+    """An output that saturates is held at 0, and the others are found again.
+
+    That is looked for before the sweeps too, whose long steps could land where the formula's terms
+    cancel to noise.
+    """
+    constant = start
+    for sweep in (False, True) if free.sum() > 1 else (True,):
+        end = descend(loss, constant, free, np, sweep)
+        constant = np.asarray(end.constant)
+        doubtful = free & ~is_balanced(end.totals, loss.eps) & (constant != 0)
+        if doubtful.any():
+            reference = loss.totals(np.where(doubtful, 0, constant))
+            saturated = doubtful & has_faded(end.totals, reference, constant, np)
+            if end.unbounded:  # unless the slope is gone as well
+                saturated &= end.totals.G_size * abs(constant) < reference.G_size
+            if saturated.any():
+                return _descend(loss, np.where(saturated, 0, start), free & ~saturated)
+        if end.unbounded:
+            raise NoMinimumError(
+                "The loss has no minimum: it keeps falling until it is not finite, near f = "
+                f"{end.constant.squeeze()}. Check its sign (it is minimised), keep scores in its "
+                "domain with a link such as jnp.exp(f), or pass init=."
+            )
+        if is_balanced(end.totals, loss.eps)[free].all():
+            break
+    return constant, end.totals
 
 
 def _better(
@@ -113,8 +139,23 @@ def _starts(
         least, base = tried[0]
         trials = [np.where(axis, value, base) for value in sorted(values) if np.isfinite(value)]
         tried = sorted(((_value(loss, trial), trial) for trial in trials), key=lambda pair: pair[0])
-        tried.insert(1 if is_lower(tried[0][0], least, loss.eps) else 0, (least, base))
+        if len(free) > 1 and np.isfinite(least):
+            tried = _from_first_unsaturated(loss, tried, base)
+        tried.insert(1 if tried and is_lower(tried[0][0], least, loss.eps) else 0, (least, base))
     return [constant for _, constant in tried]
+
+
+def _from_first_unsaturated(
+    loss: ConstantLoss, tried: list[tuple[float, np.ndarray]], base: np.ndarray
+) -> list[tuple[float, np.ndarray]]:
+    """A value on the scale of y can saturate an output that is not on that scale."""
+    reference = loss.totals(base)
+
+    def saturates(pair: tuple[float, np.ndarray]) -> bool:
+        move = pair[1] - base
+        return bool(has_faded(loss.totals(pair[1]), reference, move, np)[move != 0].any())
+
+    return list(itertools.dropwhile(saturates, tried))
 
 
 def _without_flat_part(constant: np.ndarray, g: np.ndarray, eps: float) -> np.ndarray:

@@ -44,11 +44,20 @@ def refit_constant(objective: Objective, margin: Array, start: Array) -> Array:
     """The minimum reached from `start`, or NaN if there is none. Its derivative is −H⁻¹·dG.
 
     Along a direction in which the loss is flat, such as a shift of all of softmax's scores, it
-    stays at `start`.
+    stays at `start`. So does an output that would saturate.
     """
     fixed = TracedConstantLoss(*lax.stop_gradient((objective, margin)))
     start = lax.stop_gradient(start)
-    end = initial_score.descend(fixed, start, jnp.ones(len(start), bool), jnp)
+    at_start = fixed.totals(start)
+
+    def descend(free: Array, _: None) -> tuple[Array, initial_score.Descent]:
+        end = initial_score.descend(fixed, start, free, jnp)
+        faded = initial_score.has_faded(end.totals, at_start, end.constant - start, jnp)
+        return free & (initial_score.is_balanced(end.totals, fixed.eps) | ~faded), end
+
+    # The second descent holds the outputs that saturated in the first.
+    free, ends = lax.scan(descend, jnp.ones(len(start), bool), length=2)
+    end = jax.tree.map(lambda both: both[1], ends)
 
     def total_gradient(constant: Array) -> tuple[Array, Array]:
         g, _ = fixed.derivatives(constant)
@@ -60,7 +69,8 @@ def refit_constant(objective: Objective, margin: Array, start: Array) -> Array:
     _, flat = _pseudo_inverse(gram, jnp.diagonal(gram), 1e3 * fixed.eps)
     constant = jnp.where(end.unbounded, jnp.nan, end.constant - flat @ (end.constant - start))
 
-    inverse, _ = _pseudo_inverse(finite(H), end.totals.H_size, fixed.eps**0.6)
+    H = finite(H) * jnp.outer(free, free)
+    inverse, _ = _pseudo_inverse(H, end.totals.H_size, fixed.eps**0.6)
     G = TracedConstantLoss(objective, margin).derivatives(constant)[0].sum(1)
     return constant - inverse @ (G - lax.stop_gradient(G))
 

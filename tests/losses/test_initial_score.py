@@ -1,0 +1,46 @@
+"""The descent to f0, on losses whose sums have a closed form, so that nothing is compiled."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.special import logsumexp, softmax
+
+from jaxboost.objectives.initial_score import Totals
+from jaxboost.objectives.starts import best_constant
+
+
+class Softmax:
+    """The summed softmax loss, given each class's count. It counts its own evaluations."""
+
+    eps = np.finfo(float).eps
+    balance = 16 * eps
+
+    def __init__(self, counts):
+        self.counts, self.n, self.evaluations = counts, counts.sum(), 0
+
+    def totals(self, constant):
+        self.evaluations += 1
+        p, counts, n = softmax(constant), self.counts, self.n
+        loss, H = counts @ (logsumexp(constant) - constant), n * p * (1 - p)
+        return Totals(loss, n * p - counts, counts * (1 - p) + (n - counts) * p, H, H)
+
+    def along(self, constant, direction):
+        totals = self.totals(constant)
+        return totals.loss, totals.G @ direction
+
+    def gradients(self, constant):
+        return softmax(constant)[:, None] - np.eye(len(constant))
+
+
+@pytest.mark.parametrize("n_classes", [6, 26, 1000])
+@pytest.mark.parametrize("kind", ["even", "long tail", "some absent"])
+def test_softmax_takes_few_evaluations_whatever_the_classes(n_classes, kind):
+    counts = np.random.default_rng(0).integers(50, 200, n_classes)
+    if kind == "long tail":
+        counts = 1 + 100_000 // np.arange(1, n_classes + 1) ** 2
+    if kind == "some absent":
+        counts[::5] = 0
+    loss = Softmax(counts)
+    f0 = best_constant(loss, n_classes, lambda: [np.arange(n_classes)], loss.gradients)
+    assert_allclose(softmax(f0) * loss.n, counts, rtol=1e-3 if 0 in counts else 1e-7, atol=1e-2)
+    assert loss.evaluations < 80
