@@ -31,6 +31,7 @@ class GrownTree(NamedTuple):
     tree: Tree
     gain: Array  # [splits]
     leaf: Array  # int32[rows]: each row's leaf, whether it was sampled or not
+    terms: tuple[Array, Array] | None = None  # of linear leaves; see `methods.linear_leaves`
 
 
 class Nodes(NamedTuple):
@@ -85,7 +86,7 @@ class TreeGrower:
         kernels, seed = self.kernels, fold_in(fold_in(fold_in(self.seed, index), 1), k)
         order, size = kernels.select_rows(sampled)
         count = kernels.psum(size)
-        values, constraints, smoothing = self._scaled_to(criterion, count)
+        values, constraints, smoothing = self.scaled_to(criterion, count)
         n_features, n_in_tree, n_in_node = self.feature_counts
         rank = permute(self.feature_rank, n_features, n_in_tree, fold_in(seed, 2))
 
@@ -144,7 +145,7 @@ class TreeGrower:
     def pool_shape(self, lanes: int) -> ShapeDtypeStruct:
         return ShapeDtypeStruct((self.slots, self.bins.cells, lanes), jnp.float64)
 
-    def _scaled_to(
+    def scaled_to(
         self, criterion: Criterion, count: Array
     ) -> tuple[RowValues, SplitConstraints, Array]:
         """What depends on the size of a typical row, so that the loss's scale does not matter."""

@@ -5,12 +5,13 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, Protocol, Self
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array, lax, random
 from jax.typing import DTypeLike
 
 from jaxboost.core.criterion import Criterion
 from jaxboost.core.line_search import Start
 from jaxboost.core.objective import Objective, PyTree
+from jaxboost.core.sampling import fold_in
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,13 +35,22 @@ class Round:
     outputs: Array  # int32[outputs]: the tree's outputs among all
     objective: Objective  # the loss on the sample, for rules that evaluate it
     losses: Array  # [units], at `scores`
+    settings: Mapping[str, Array]  # the method's
+    row_index: PyTree  # int32[rows]: numbers the rows of all devices; None for a named method
+    g_changed: bool = False  # whether `prepare` has replaced the loss's g
+
+    def uniform(self, key: Array) -> Array:
+        """A number in (0, 1) for each row, which does not depend on the device that holds it."""
+        seeds = random.key_data(key)
+        bits = fold_in(fold_in(seeds[0], self.row_index), seeds[1])
+        return ((bits >> 9).astype(self.scores.dtype) + 0.5) / 2**23
 
     def sum(self, values: Array) -> Array:
         """Sums values [..., rows] over the sampled rows, with the same bits on any threads."""
         if jnp.shape(values)[-1:] != self.sampled.shape:
             raise ValueError(
-                f"round.sum and round.mean take values whose last axis is the rows, as in round.g's "
-                f"{self.g.shape}; got shape {jnp.shape(values)}."
+                "round.sum and round.mean take values whose last axis is the rows, as in "
+                f"round.g's {self.g.shape}; got shape {jnp.shape(values)}."
             )
         return self.objective.kernels.total(jnp.where(self.sampled, values, False))
 
@@ -116,9 +126,9 @@ class Proposal:
         return self.round.scores + self.leaves.spread(steps, self.round.scores.dtype)
 
     def take(self, rho: Array | float) -> Step:
-        """What a step of ρ would do to the loss."""
+        """What a step of ρ would do to the loss. ρ is one number, or one for each output."""
         round, rho = self.round, jnp.asarray(rho, float)
-        losses = jnp.where(rho == 0, round.losses, round.objective.losses(self.scores(rho)))
+        losses = jnp.where(rho.any(), round.objective.losses(self.scores(rho)), round.losses)
         change = round.objective.total(losses) - round.objective.total(round.losses)
         change = jnp.where(jnp.isfinite(change), change, jnp.nan)
         return Step(rho, self.values, losses, change, round.state, {})
@@ -126,6 +136,9 @@ class Proposal:
 
 def increments(values: Array, rate: Array, rho: Array) -> Array:
     """What each leaf adds to the scores. A rejected tree adds 0, even if its values are NaN."""
+    if rho.size not in (1, len(values)):
+        raise ValueError(f"A step rule's rho must be one number or {len(values)}; got {rho.shape}.")
+    rho = rho.reshape(-1, 1) if rho.ndim else rho
     return jnp.where(rho == 0, 0, rate * rho * values)
 
 
@@ -166,15 +179,20 @@ def finite(values: Array) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class Method:
-    """A way to boost. Its rules are pure JAX functions; docs/write-a-method.md has examples.
+    """A way to boost, as a few pure functions. docs/write-a-method.md has examples.
 
     Args:
         split: `split(round)` gives the rows' statistics that a tree is grown on.
         leaf: `leaf(round, leaves)` gives the leaves' values, as [outputs, leaves].
         step: `step(proposal)` chooses ρ, and the method's next state.
         state: a pytree of numbers, which rules read as `round.state`; or a function that makes one
-            from the first scores [outputs, rows]. It is traced, so it also suits settings that are
-            to be swept without compiling again.
+            from the first scores [outputs, rows].
+        settings: named numbers, which rules read as `round.settings` and `past.settings`. Like the
+            state they are traced, so they can be swept without compiling again.
+        sample: `sample(round)` gives a multiplier for each row's weight; 0 leaves the row out.
+        grow: `grow(task)` gives a tree; see `TreeTask`. None follows `grow_policy`.
+        drop: `drop(past)` says which earlier rounds a round does not see; see `Past`.
+        reweight: `reweight(past)` gives a factor for each round so far, after each round.
         momentum: gives m from the state. A round then starts from F + m·(F − the last round's F).
         line: `line(round, design)` gives a linear learner's coefficients [outputs, terms]. None
             solves the split rule's system.
@@ -188,6 +206,11 @@ class Method:
     step: Callable[[Proposal], Step] = full_step
     _: dataclasses.KW_ONLY
     state: PyTree = None
+    settings: Mapping[str, float] | None = None
+    sample: Callable[[Round], Array] | None = None
+    grow: Callable[..., PyTree] | None = None
+    drop: Callable[..., PyTree] | None = None
+    reweight: Callable[..., PyTree] | None = None
     momentum: Callable[[PyTree], Array] | None = None
     line: Callable[..., Array] | None = None
     prepare: Callable[[Round], Round] | None = None

@@ -26,8 +26,9 @@ def boost(
     `run(stage, *arguments)` calls a stage. `fit` compiles each one apart, so that an edited loss
     does not compile growth again, and `replay` just calls them.
     """
-    gradients, criteria = run(differentiate, problem, state, sample, rate)
-    if problem.config.sequential:
+    gradients, criteria, own_sample = run(differentiate, problem, state, sample, rate)
+    sample = own_sample or sample
+    if grow_in_turn := problem.config.grow_in_turn:
         trees, values = run(grow_in_turn, problem, grower, state, sample, rate)
     else:
         trees, values = run(grow_trees, grower, criteria, sample.rows, state.index), None
@@ -37,11 +38,16 @@ def boost(
 
 def differentiate(
     problem: Problem, state: State, sample: Sample, rate: Array
-) -> tuple[tuple[Array, Array | None], Criterion]:
+) -> tuple[tuple[Array, Array | None], Criterion, Sample | None]:
     """Stage 1: each row's g and h, and from them what each of the round's trees is grown to fit."""
-    round = begin_round(problem, state, sample, rate)
-    criteria = for_each_tree(problem.config, round, lambda _, own: problem.config.method.split(own))
-    return (round.g, round.h if problem.config.uses_h else None), criteria
+    config, round, own_sample = problem.config, begin_round(problem, state, sample, rate), None
+    if config.method.sample:
+        m = config.method.sample(round)
+        own_sample = Sample(m > 0, m * sample.weight, sample.unit_weight)
+        g, h = (jnp.where(m > 0, m * x, 0) for x in (round.g, round.h))
+        round = begin_round(problem, state, own_sample, rate, (g, h))
+    criteria = for_each_tree(config, round, lambda _, own: config.method.split(own))
+    return (round.g, round.h if config.uses_h else None), criteria, own_sample
 
 
 def grow_trees(grower: Grower, criteria: Criterion, sampled: Array, index: Array) -> GrownTree:
@@ -116,6 +122,8 @@ def begin_round(
         outputs=jnp.arange(len(g), dtype=jnp.int32),
         objective=objective,
         losses=losses,
+        settings=problem.settings,
+        row_index=problem.row_index,
     )
 
 
@@ -129,26 +137,6 @@ def for_each_tree(config: Config, round: Round, rule: Callable[[Array, Round], P
 
 def prepared(config: Config, round: Round) -> Round:
     return config.method.prepare(round) if config.method.prepare else round
-
-
-def grow_in_turn(
-    problem: Problem, grower: Grower, state: State, sample: Sample, rate: Array
-) -> tuple[GrownTree, Array]:
-    """Stage 2 where each output's tree sees those before it, so that it needs the loss after all."""
-    method, learner = problem.config.method, problem.learner
-    round = begin_round(problem, state, sample, rate)
-
-    def fit_output(scores: Array, k: Array) -> tuple[Array, tuple[GrownTree, Array]]:
-        if method.prepare:
-            own = method.prepare(round.at(scores)).for_output(k)
-        else:
-            own = round.for_output(k).at(scores)
-        tree = grower.grow(method.split(own), sample.rows, state.index, k)
-        basis = learner.basis(own, jax.tree.map(lambda x: x[None], tree))
-        values = learner.fit(method, own, basis)
-        return scores + own.pad_outputs(basis.spread(rate * values)), (tree, values)
-
-    return lax.scan(fit_output, round.scores, round.outputs)[1]
 
 
 def momentum(config: Config, state: State) -> Array:
@@ -170,7 +158,7 @@ class Config:
     hessian: str  # see `Objective.derivatives`
     uses_h: bool  # if not, h is never computed
     vector_leaves: bool  # one tree for all the outputs, and not one for each
-    sequential: bool
+    grow_in_turn: Callable | None  # a stage 2 in which each output's tree sees those before it
     joint_leaves: bool  # see `learner.joint_leaves`
 
 
@@ -183,6 +171,8 @@ class Problem(NamedTuple):
     lambda_w: Array  # [outputs]
     lambda_h: Array
     seed: Array
+    settings: Mapping[str, Array]  # the method's
+    row_index: Array | None  # see `Round`
 
 
 class State(NamedTuple):

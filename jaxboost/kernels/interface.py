@@ -113,6 +113,12 @@ class Kernels:
         _check_condition(condition, len(rows.start))
         return self.backend.partition(condition, bins.by_column, rows)
 
+    def histogram(self, bins: Bins, values: RowValues, rows: NodeRows) -> Array:
+        """Sums [nodes, cells, lanes] of 1, g and the curvature by bin, over each node's rows."""
+        _check_rows(rows, bins)
+        _check_values(values, len(bins.by_row))
+        return self.psum(self.backend.histogram(bins, values, rows))
+
     def list_cuts(
         self,
         bins: Bins,
@@ -129,10 +135,7 @@ class Kernels:
         n, features = bins.by_row.shape
         nodes = len(rows.start)
         _check_rows(rows, bins)
-        _check("g", values.g, (len(values.g), n), _float_type(values.g))
-        _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
-        if values.quantized is not None:
-            _check("words", values.quantized.words, (n,), jnp.int32)
+        _check_values(values, n)
         _check("pool", pool, (len(pool), bins.cells, values.lanes), jnp.float64)
         _check("slot", request.slot, (nodes,), jnp.int32)
         _check("subtract", request.subtract, (nodes,), bool)
@@ -170,6 +173,13 @@ def _float_type(*arrays: Array) -> jnp.dtype:
 def _check_rows(rows: NodeRows, bins: Bins) -> None:
     _check("order", rows.order, (len(bins.by_row),), jnp.int32)
     _check("size", rows.size, rows.start.shape, jnp.int32)
+
+
+def _check_values(values: RowValues, n: int) -> None:
+    _check("g", values.g, (len(values.g), n), _float_type(values.g))
+    _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
+    if values.quantized is not None:
+        _check("words", values.quantized.words, (n,), jnp.int32)
 
 
 def _check_condition(condition: SplitCondition, splits: int) -> None:

@@ -43,7 +43,7 @@ def cuts_of_histograms(
     missing = jnp.where(numeric, sums[:, :, bins.offsets[feature]], 0)[..., None]
     sums = sums.reshape(channels, nodes, -1, TILE)
     sums = jnp.where(numeric[:, None] & (position == 0), 0, sums)
-    running = _running_sums(sums, feature)
+    running = running_sums(sums, feature)
     present = running[:, :, bins.offsets[feature + 1] // TILE - 1, -1:]
     total = present + missing
 
@@ -102,7 +102,7 @@ def _sort_categories(
     `feature` is that of each cell.
     """
     assert bins.categorical is not None
-    order_of_nodes = jax.vmap(_category_order, (1, None, None, None))
+    order_of_nodes = jax.vmap(category_order, (1, None, None, None))
     order = order_of_nodes(sums, feature, bins.categorical, request.smoothing)
     seen = bins.categorical[feature] & (sums[0] > 0) & request.allowed[:, feature]
     rank = jnp.where(seen, jnp.argsort(order).astype(jnp.int32) - bins.offsets[feature], -1)
@@ -110,7 +110,7 @@ def _sort_categories(
     return jnp.take_along_axis(sums, order[None], axis=2), rank, n_categories
 
 
-def _category_order(sums: Array, feature: Array, categorical: Array, smoothing: Array) -> Array:
+def category_order(sums: Array, feature: Array, categorical: Array, smoothing: Array) -> Array:
     """One node's cells, with each feature's categories sorted by their smoothed G/C.
 
     With several outputs, it sorts by the one on which the categories differ most. Categories with
@@ -130,7 +130,7 @@ def _category_order(sums: Array, feature: Array, categorical: Array, smoothing: 
     return jnp.lexsort((jnp.where(categorical[feature], key, 0), feature))
 
 
-def _running_sums(sums: Array, feature: Array) -> Array:
+def running_sums(sums: Array, feature: Array) -> Array:
     """Cumulative sums along the cells [..., tiles, TILE], which start again at each feature."""
     within_tile = sums @ jnp.triu(jnp.ones((TILE, TILE)))
     tile = jnp.arange(len(feature))

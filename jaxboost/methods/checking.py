@@ -11,33 +11,39 @@ from jax.tree_util import Partial
 
 from jaxboost.core.criterion import Criterion
 from jaxboost.core.learner import Leaves
-from jaxboost.core.method import Method, Proposal, Round, Step
+from jaxboost.core.method import Method, Proposal, Round, Step, increments
 from jaxboost.core.objective import PyTree
 from jaxboost.jax_compat import is_tracer
-from jaxboost.methods.design import Design
+from jaxboost.methods.design import Terms
 
-RESERVED_KEYS = ("train_loss", "valid_loss", "valid_metric", "rho", "n_leaves")
+RESERVED_KEYS = ("train_loss", "valid_loss", "valid_metric", "rho", "output_rho", "n_leaves")
 
 Score = Callable[[Array, Array, Array], Array]
 
 
 def checked(method: Method) -> Method:
-    """The same method, without its state, and with results that the engine can trust."""
+    """The same method, with only what is compiled, and with results that the engine can trust."""
 
     def split(round: Round) -> Criterion:
         return _criterion(method.split(round), round)
 
     def leaf(round: Round, leaves: Leaves) -> Array:
         shape = len(round.g), leaves.capacity
-        return _floats("leaf", "[outputs, leaves]", method.leaf(round, leaves), shape)
+        values = _floats("leaf", "[outputs, leaves]", method.leaf(round, leaves), shape)
+        # A symmetric tree may have empty leaves, where a rule might give 0/0.
+        return jnp.where((leaves.weight > 0) | jnp.isfinite(values), values, 0)
 
-    def line(round: Round, design: Design) -> Array:
+    def sample(round: Round) -> Array:
+        assert method.sample is not None
+        return _multipliers(method.sample(round), round)
+
+    def line(round: Round, design: Terms) -> Array:
         assert method.line is not None
         shape = len(round.g), len(design.penalty)
         return _floats("line", "[outputs, terms]", method.line(round, design), shape)
 
     def step(proposal: Proposal) -> Step:
-        return _step(method.step(proposal), proposal.round)
+        return _step(method.step(proposal), proposal)
 
     def prepare(round: Round) -> Round:
         assert method.prepare is not None
@@ -53,6 +59,11 @@ def checked(method: Method) -> Method:
         leaf=leaf,
         step=step,
         state=None,
+        settings=None,
+        sample=method.sample and sample,
+        grow=None,
+        drop=None,
+        reweight=None,
         line=method.line and line,
         prepare=method.prepare and prepare,
         momentum=method.momentum and momentum,
@@ -75,6 +86,16 @@ def first_state(method: Method, scores: np.ndarray) -> PyTree:
     return jax.tree.map(array, method.state(scores) if callable(method.state) else method.state)
 
 
+def settings_of(method: Method) -> dict[str, np.ndarray]:
+    settings = {} if method.settings is None else method.settings
+    if not isinstance(settings, Mapping):
+        raise TypeError(f"A method's settings must be a dict of numbers; got {settings!r}.")
+    for name, value in settings.items():
+        if not isinstance(name, str) or np.asarray(value).dtype.kind not in "biuf":
+            raise TypeError(f"A method's settings must be named numbers; got {name!r}: {value!r}.")
+    return {name: np.array(value, float) for name, value in settings.items()}
+
+
 def _floats(
     rule: str, meaning: str, value: object, shape: tuple[int, ...], dtype: object = float
 ) -> Array:
@@ -91,6 +112,15 @@ def _floats(
             f"{jnp.result_type(value)} of shape {np.shape(value)}."
         )
     return jnp.broadcast_to(jnp.asarray(value, dtype), shape)
+
+
+def _multipliers(given: object, round: Round) -> Array:
+    """A sample with no rows could fit nothing, so that round keeps them all."""
+    shape, dtype = (1, len(round.sampled)), round.scores.dtype
+    (multiplier,) = _floats("sample", "a multiplier for each row", given, shape, dtype)
+    kept = round.sampled & (multiplier > 0)
+    multiplier = jnp.where(round.sum(kept) > 0, jnp.where(kept, multiplier, 0), round.sampled)
+    return jax.lax.stop_gradient(multiplier)
 
 
 def _criterion(criterion: object, round: Round) -> Criterion:
@@ -151,10 +181,11 @@ def _prepared(new: object, old: Round) -> Round:
         if name == "h":  # it may turn a diagonal into a matrix, or the reverse
             shape = (len(old.g), *old.g.shape) if np.ndim(given) == 3 else old.g.shape
         fields[name] = _floats("prepare", f"{name} like the round's", given, shape, like.dtype)
-    return dataclasses.replace(new, **fields)
+    return dataclasses.replace(new, **fields, g_changed=new.g is not old.g)
 
 
-def _step(step: object, round: Round) -> Step:
+def _step(step: object, proposal: Proposal) -> Step:
+    round = proposal.round
     if not isinstance(step, Step):
         raise TypeError(f"The method's step rule must give a Step, from `take`; got {step!r}.")
     if jax.tree.structure(step.state) != jax.tree.structure(round.state):
@@ -162,10 +193,16 @@ def _step(step: object, round: Round) -> Step:
             f"The method's step rule must give a state like the first, "
             f"{jax.tree.structure(round.state)}; got {jax.tree.structure(step.state)}."
         )
+    values = _floats("step", "values like the proposal's", step.values, proposal.values.shape)
+    rho, diagnostics = jnp.asarray(step.rho), _diagnostics(step.diagnostics)
+    if rho.size > 1:  # a model has one ρ for each round, so these go into the leaves
+        values, diagnostics["output_rho"] = increments(values, jnp.ones(()), rho), rho.ravel()
+        rho = rho.any()
     return step._replace(
-        rho=_floats("step", "one number as rho", step.rho, ()),
+        rho=_floats("step", "numbers as rho", rho.reshape(()), ()),
+        values=values,
         state=jax.tree.map(_like, step.state, round.state),
-        diagnostics=_diagnostics(step.diagnostics),
+        diagnostics=diagnostics,
     )
 
 

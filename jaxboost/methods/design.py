@@ -1,7 +1,7 @@
 """The features as a linear learner sees them."""
 
 import dataclasses
-from typing import Self
+from typing import Protocol, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,17 @@ from jaxboost.kernels.interface import Kernels
 
 BLOCK_ROWS = 256  # rows are added in blocks, in order, so that threads cannot change the sums
 SINGULAR = 1e-12  # eigenvalues under this share of the largest are rounding
+
+
+class Terms(Protocol):
+    """What a `line` rule gets: a linear learner's `Design`, or a linear tree's `LinearLeaves`."""
+
+    @property
+    def penalty(self) -> Array: ...
+
+    def spread(self, values: Array, dtype: DTypeLike | None = None) -> Array: ...
+
+    def solve(self, g: Array, curvature: Array, reg_lambda: Array) -> Array: ...
 
 
 @jax.tree_util.register_dataclass
@@ -90,10 +101,15 @@ class LinearLearner:
         return self.design
 
     def fit(self, method: Method, round: Round, design: Design) -> Array:
-        if method.line is not None:
-            return method.line(round, design)
-        criterion = method.split(round)
-        return design.solve(criterion.g, criterion.curvature, criterion.reg_lambda)
+        return fit_line(method, round, design)
+
+
+def fit_line(method: Method, round: Round, design: Terms) -> Array:
+    """The coefficients by the method's `line` rule, or else from its split rule's system."""
+    if method.line is not None:
+        return method.line(round, design)
+    criterion = method.split(round)
+    return design.solve(criterion.g, criterion.curvature, criterion.reg_lambda)
 
 
 @jax.tree_util.register_static

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jaxboost.core.learner import Leaves
 from jaxboost.core.line_search import Start
 from jaxboost.core.method import Round, finite
+from jaxboost.methods.prepared import follows_prepared_g
 
 MAX_SWEEPS = 50
 # With this many outputs and scores, picking out a few rows costs less than evaluating them all.
@@ -27,6 +28,7 @@ class Quadratic(NamedTuple):
     loss: Array  # [leaves]
 
 
+@follows_prepared_g
 def exact_leaves(round: Round, leaves: Leaves) -> Array:
     """Friedman's leaves: the argmin over v of the leaf's loss plus ½λv².
 

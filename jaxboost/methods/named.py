@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from jaxboost.checks import check_choice
 from jaxboost.core.method import Method
 from jaxboost.methods import exact, linear, safe, textbook
 
@@ -14,6 +15,10 @@ def named(make: Callable[[], Method]) -> Method:
     object.__setattr__(method, "__doc__", make.__doc__)
     NAMED[method.name] = method
     return method
+
+
+def as_method(method: str | Method) -> Method:
+    return method if isinstance(method, Method) else NAMED[check_choice("method", method, NAMED)]
 
 
 @named

@@ -13,6 +13,7 @@ from jaxboost.core.learner import Leaves, joint_leaves
 from jaxboost.core.method import Proposal, Round, Step, finite, search_step
 from jaxboost.kernels.linalg import solve
 from jaxboost.methods.exact import quadratic_model, search_leaves
+from jaxboost.methods.prepared import follows_prepared_g
 from jaxboost.objectives.rows import MANY_OUTPUTS, TracedRowObjective
 
 CURVATURE_FLOOR = 0.1  # of the mean |h|, added to every row's
@@ -74,6 +75,7 @@ def _smoothed_gradient(round: Round, no_curvature: Array) -> Array:
 
 
 @joint_leaves
+@follows_prepared_g
 def safe_leaves(round: Round, leaves: Leaves) -> Array:
     """The Newton step where the loss confirms it, and else the first minimum of the loss + ½λv².
 

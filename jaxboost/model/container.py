@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-VERSION = 1
+VERSION = 2  # the newest; a file has the oldest that can hold its contents
 _MAGIC = b"JAXBOOST"
 # The magic, the version, the sizes of the header and the arrays, and the SHA-256 of those two.
 _PREAMBLE = struct.Struct("<8sIQQ32s")
@@ -26,7 +26,7 @@ _DTYPES = {
 }
 
 
-def pack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
+def pack(header: dict[str, Any], arrays: dict[str, np.ndarray], version: int = 1) -> bytes:
     table = []
     for name, array in arrays.items():
         if array.dtype.name not in _DTYPES:
@@ -37,10 +37,10 @@ def pack(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> bytes:
         table.append({"name": name, "dtype": array.dtype.name, "shape": array.shape})
     text = json.dumps(header | {"arrays": table}, allow_nan=False).encode()
     data = b"".join(array.astype(_DTYPES[array.dtype.name]).tobytes() for array in arrays.values())
-    return seal(text, data)
+    return seal(text, data, version)
 
 
-def seal(text: bytes, data: bytes, version: int = VERSION) -> bytes:
+def seal(text: bytes, data: bytes, version: int = 1) -> bytes:
     preamble = _PREAMBLE.pack(
         _MAGIC, version, len(text), len(data), hashlib.sha256(text + data).digest()
     )

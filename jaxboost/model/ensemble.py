@@ -49,12 +49,16 @@ class Ensemble:
         parameters = [self.loss_params, self.constant, forest.rate, forest.rho, forest.value]
         if self.linear is not None:
             parameters += [self.linear.intercept, self.linear.slopes]
+        elif forest.has_linear_leaves:
+            parameters += [forest.slope]
         return parameters
 
     def with_parameters(self, parameters: Sequence[Any]) -> Self:
         """A copy with these in place of its `parameters()`."""
         loss_params, constant, rate, rho, value, *of_linear = parameters
         forest = dataclasses.replace(self.forest, rate=rate, rho=rho, value=value)
+        if forest.has_linear_leaves:
+            forest = dataclasses.replace(forest, slope=of_linear[0])
         linear = None if self.linear is None else Linear(self.linear.centre, *of_linear)
         return dataclasses.replace(
             self, loss_params=loss_params, constant=constant, forest=forest, linear=linear

@@ -12,11 +12,14 @@ from jaxboost.model.nodes import Nodes
 
 def dump(model: Ensemble) -> dict[str, Any]:
     forest, values = model.forest, model.forest.shrunk_values()
+    slopes = None
+    if forest.has_linear_leaves:
+        slopes = forest.coefficients()[forest.tree_of_leaf, None, None] * forest.slope
     trees = [
         {
             "round": int(r),
             "outputs": list(range(k, k + forest.width)),
-            "nodes": node_records(model, nodes, values),
+            "nodes": node_records(model, nodes, values, slopes),
         }
         for r, k, nodes in zip(forest.round_of_tree, forest.output, Nodes.of(forest), strict=True)
     ]
@@ -43,15 +46,27 @@ def features(model: Ensemble) -> list[dict[str, object]]:
     return records
 
 
-def node_records(model: Ensemble, nodes: Nodes, values: np.ndarray) -> list[dict[str, Any]]:
+def node_records(
+    model: Ensemble, nodes: Nodes, values: np.ndarray, slopes: np.ndarray | None = None
+) -> list[dict[str, Any]]:
     first_leaf = int(nodes.leaf[nodes.left < 0].min())
 
     def record(left: int, split: int, leaf: int, weight: float) -> dict[str, Any]:
         if left < 0:
-            return {"leaf": leaf - first_leaf, "value": values[leaf].tolist(), "weight": weight}
+            own = {"leaf": leaf - first_leaf, "value": values[leaf].tolist(), "weight": weight}
+            return own if slopes is None else own | {"terms": _terms(model, leaf, slopes[leaf])}
         return _test(model, split) | {"left": left, "right": left + 1, "weight": weight}
 
     return [record(*node) for node in zip(*(array.tolist() for array in nodes), strict=True)]
+
+
+def _terms(model: Ensemble, leaf: int, slopes: np.ndarray) -> list[dict[str, Any]]:
+    terms = model.forest.term[leaf].tolist(), model.forest.centre[leaf].tolist(), slopes.tolist()
+    return [
+        {"feature": model.schema.labels[j], "column": j, "centre": centre, "slope": slope}
+        for j, centre, slope in zip(*terms, strict=True)
+        if j >= 0
+    ]
 
 
 def _test(model: Ensemble, split: int) -> dict[str, Any]:

@@ -20,14 +20,21 @@ from jaxboost.model.validation import validate
 Arrays = dict[str, np.ndarray]
 EnsembleT = TypeVar("EnsembleT", bound=Ensemble)
 
+RECIPE_OF_VERSION_2 = ("reg_alpha", "max_delta_step")
+
 
 def encode(model: Ensemble) -> bytes:
     validate(model)  # a file that could not be loaded must not replace one that can
-    recipe = vars(model.recipe)
+    forest, recipe = dict(vars(model.forest)), dict(vars(model.recipe))
+    extended = model.forest.has_linear_leaves or len(model.forest.factor)
+    version = 2 if extended or any(recipe[name] for name in RECIPE_OF_VERSION_2) else 1
+    if version == 1:
+        forest = {name: x for name, x in forest.items() if name not in Forest.unused(0, 1)}
+        recipe = {name: x for name, x in recipe.items() if name not in RECIPE_OF_VERSION_2}
     lambdas = {name: value for name, value in recipe.items() if isinstance(value, np.ndarray)}
     linear = vars(model.linear) if model.linear else {}
     groups = {
-        "forest": vars(model.forest),
+        "forest": forest,
         "linear": linear,
         "recipe": lambdas,
         "history": model.history,
@@ -46,7 +53,7 @@ def encode(model: Ensemble) -> bytes:
         "needs_margin": model.needs_margin,
         "loss_params": _describe(model.loss_params, arrays),
     }
-    return container.pack(header, arrays)
+    return container.pack(header, arrays, version)
 
 
 def decode(cls: type[EnsembleT], content: bytes) -> EnsembleT:
@@ -69,7 +76,7 @@ def _fields(header: dict[str, Any], arrays: Arrays) -> dict[str, Any]:
 
     return {
         "constant": arrays["constant"],
-        "forest": Forest(**group("forest/")),
+        "forest": Forest(**Forest.unused(*arrays["forest/value"].shape) | group("forest/")),
         "linear": Linear(**group("linear/")) if group("linear/") else None,
         "recipe": Recipe(**header["recipe"], **group("recipe/")),
         "schema": Schema.from_json(header["schema"]),

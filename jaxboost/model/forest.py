@@ -17,6 +17,7 @@ class Forest:
     into the new leaf s + 1, so a tree has one leaf more than it has splits.
 
     Round r gives F[r+1] = F[r] + momentum[r] · (F[r] − F[r−1]) + rate[r] · rho[r] · (its trees).
+    A method may then reweight the rounds so far.
     """
 
     # One entry per round
@@ -40,6 +41,13 @@ class Forest:
     # One entry per leaf
     value: np.ndarray  # [leaves, width], before shrinkage and ρ; width is 1 or the outputs
     weight: np.ndarray  # W of the round's sampled rows
+    # A linear leaf adds Σ slope · (x[term] − centre) to its value, over the x that are finite.
+    term: np.ndarray  # int32[leaves, slopes]: a feature, or −1 for none
+    centre: np.ndarray  # [leaves, slopes]
+    slope: np.ndarray  # [leaves, slopes, width]
+    # One entry per change of weights: after round r, rounds first…end−1 are multiplied by a factor.
+    reweighted: np.ndarray  # int32[changes, 3]: r, first and end, in order of r
+    factor: np.ndarray
 
     @classmethod
     def empty(cls) -> Self:
@@ -60,13 +68,35 @@ class Forest:
             gain=numbers,
             value=np.zeros((0, 1)),
             weight=numbers,
+            **cls.unused(0, 1),
         )
+
+    @staticmethod
+    def unused(leaves: int, width: int) -> dict[str, np.ndarray]:
+        """The fields for linear leaves and for reweighting, in a forest that has neither."""
+        return {
+            "term": np.zeros((leaves, 0), np.int32),
+            "centre": np.zeros((leaves, 0)),
+            "slope": np.zeros((leaves, 0, width)),
+            "reweighted": np.zeros((0, 3), np.int32),
+            "factor": np.zeros(0),
+        }
+
+    @classmethod
+    def reweighting(cls, first: int, factors: np.ndarray) -> Self:
+        """A part to `join`: after the last of the rounds from `first`, each gets its factor."""
+        start = np.flatnonzero(np.diff(factors, prepend=np.nan))
+        end, last = np.append(start[1:], len(factors)), np.full_like(start, len(factors) - 1)
+        changes = first + np.column_stack([last, start, end])[factors[start] != 1]
+        factor = factors[start][factors[start] != 1]
+        return dataclasses.replace(cls.empty(), reweighted=changes.astype(np.int32), factor=factor)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         words = max(part.subset.shape[1] for part in parts)
         width = max(part.width for part in parts)
-        arrays = [vars(part.widened(words, width)) for part in parts]
+        slopes = max(part.term.shape[1] for part in parts)
+        arrays = [vars(part.widened(words, width)._with_slopes(slopes)) for part in parts]
         return cls(**{name: np.concatenate([part[name] for part in arrays]) for name in arrays[0]})
 
     @property
@@ -82,6 +112,10 @@ class Forest:
     def width(self) -> int:
         """The number of outputs that each tree adds to."""
         return self.value.shape[1]
+
+    @property
+    def has_linear_leaves(self) -> bool:
+        return self.term.size > 0
 
     @property
     def round_of_tree(self) -> np.ndarray:
@@ -116,7 +150,8 @@ class Forest:
         lengths = dict.fromkeys(vars(self), splits)
         lengths |= dict.fromkeys(("rate", "rho", "momentum", "n_trees"), rounds)
         lengths |= dict.fromkeys(("n_splits", "output"), trees)
-        lengths |= dict.fromkeys(("value", "weight"), splits + trees)
+        lengths |= dict.fromkeys(("value", "weight", "term", "centre", "slope"), splits + trees)
+        lengths |= dict.fromkeys(("reweighted", "factor"), np.sum(self.reweighted[:, 0] < rounds))
         return type(self)(**{name: array[: lengths[name]] for name, array in vars(self).items()})
 
     def coefficients(self, rounds: int | None = None) -> np.ndarray:
@@ -130,6 +165,11 @@ class Forest:
         times[:rounds] = 1
         for r in np.flatnonzero(self.momentum[1:])[::-1]:
             times[r] += self.momentum[r + 1] * times[r + 1]
+        counted = self.reweighted[:, 0] < (len(times) if rounds is None else rounds)
+        for (_, first, end), factor in zip(
+            self.reweighted[counted], self.factor[counted], strict=True
+        ):
+            times[first:end] *= factor
         return self.step * times
 
     def widened(self, words: int, width: int) -> Self:
@@ -138,6 +178,17 @@ class Forest:
         subset = np.hstack([self.subset, fill.repeat(words - self.subset.shape[1], axis=1)])
         if self.width == width:
             return dataclasses.replace(self, subset=subset)
-        value = self.value * (self.output[self.tree_of_leaf, None] == np.arange(width))
-        output = np.zeros_like(self.output)
-        return dataclasses.replace(self, subset=subset, value=value, output=output)
+        own = self.output[self.tree_of_leaf, None] == np.arange(width)
+        value, slope, output = self.value * own, self.slope * own[:, None], 0 * self.output
+        return dataclasses.replace(self, subset=subset, value=value, slope=slope, output=output)
+
+    def _with_slopes(self, slopes: int) -> Self:
+        if self.term.shape[1] == slopes:
+            return self
+        padding = (0, 0), (0, slopes - self.term.shape[1])
+        return dataclasses.replace(
+            self,
+            term=np.pad(self.term, padding, constant_values=-1),
+            centre=np.pad(self.centre, padding),
+            slope=np.pad(self.slope, (*padding, (0, 0))),
+        )

@@ -56,6 +56,11 @@ def check_exportable(model: Ensemble, name: str) -> None:
             f'{name} exports trees, and this model has base_learner="linear". '
             "dump() gives its slopes."
         )
+    if model.forest.has_linear_leaves:
+        raise ValueError(
+            f'{name} exports constant leaves, and this model has base_learner="linear_tree". '
+            "Serve it with jb.load, or read its slopes from dump()."
+        )
     limits = np.finfo(np.float32)
     largest = abs(np.append(model.forest.shrunk_values(), model.constant)).max()
     if largest > limits.max or 0 < largest < float(limits.tiny) / float(limits.eps):

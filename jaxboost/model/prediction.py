@@ -16,23 +16,40 @@ class Predictor:
         self._forest, self._n_outputs = forest, n_outputs
         self._kernel = prepare_forest(_binned(forest, schema, n_outputs))
         self._final_coefficients = forest.coefficients()
+        self._first_leaf = forest.offsets + np.arange(len(forest.offsets))
 
     def sums(self, matrix: np.ndarray, rounds: int | None) -> np.ndarray:
         """The trees' part of the scores after that many rounds, or all, as [rows, outputs]."""
-        if rounds is None:
-            return self._kernel.sums(matrix, self._final_coefficients)
-        return self._kernel.sums(matrix, self._forest.coefficients(rounds))
+        forest = self._forest
+        coefficients = self._final_coefficients if rounds is None else forest.coefficients(rounds)
+        sums = self._kernel.sums(matrix, coefficients)
+        if forest.has_linear_leaves:
+            by_column = self._kernel.bins(matrix)
+            for tree in np.flatnonzero(coefficients).tolist():
+                self._add_slopes(tree, coefficients[tree], matrix, by_column, sums)
+        return sums
 
     def stages(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
         """The same after each round."""
         forest, by_column = self._forest, self._kernel.bins(matrix)
         first_tree = np.cumulative_sum(forest.n_trees, include_initial=True).tolist()
         sums = change = np.zeros((len(matrix), self._n_outputs))
-        for r, (step, momentum) in enumerate(zip(forest.step, forest.momentum, strict=True)):
-            change = momentum * change
+        weights = forest.step
+
+        def add_round(r: int, coefficient: float, scores: np.ndarray) -> None:
             for tree in range(first_tree[r], first_tree[r + 1]):
-                self._kernel.add_tree(tree, step, by_column, change)
+                self._kernel.add_tree(tree, coefficient, by_column, scores)
+                if forest.has_linear_leaves:
+                    self._add_slopes(tree, coefficient, matrix, by_column, scores)
+
+        for r, momentum in enumerate(forest.momentum):
+            change = momentum * change
+            add_round(r, weights[r], change)
             sums = sums + change
+            for i in range(*forest.reweighted[:, 0].searchsorted([r, r + 1])):
+                for earlier in range(*forest.reweighted[i, 1:]):
+                    add_round(earlier, (forest.factor[i] - 1) * weights[earlier], sums)
+                    weights[earlier] *= forest.factor[i]
             yield sums
 
     def leaves(self, matrix: np.ndarray) -> np.ndarray:
@@ -42,6 +59,24 @@ class Predictor:
         for tree in range(len(leaves)):
             leaves[tree] = self._kernel.leaves(tree, by_column)
         return leaves.T
+
+    def _add_slopes(
+        self,
+        tree: int,
+        coefficient: float,
+        matrix: np.ndarray,
+        by_column: np.ndarray,
+        scores: np.ndarray,
+    ) -> None:
+        """Adds to scores [rows, outputs] what a tree's linear leaves give besides their values."""
+        forest, rows = self._forest, np.arange(len(matrix))
+        leaf = self._first_leaf[tree] + self._kernel.leaves(tree, by_column)
+        outputs = scores[:, forest.output[tree] : forest.output[tree] + forest.width]
+        for j in range(forest.term.shape[1]):
+            term = forest.term[leaf, j]
+            x = matrix[rows, term] - forest.centre[leaf, j]
+            x = np.where((term >= 0) & np.isfinite(x), x, 0)
+            outputs += coefficient * x[:, None] * forest.slope[leaf, j]
 
 
 def _binned(forest: Forest, schema: Schema, n_outputs: int) -> BinnedTrees:

@@ -21,3 +21,5 @@ class Recipe:
     monotone: bool
     subsample: float
     random_state: int
+    reg_alpha: float = 0.0
+    max_delta_step: float = 0.0

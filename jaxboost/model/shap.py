@@ -16,6 +16,11 @@ from jaxboost.model.xgboost_categories import Categories
 
 def shap_values(model: Ensemble, matrix: np.ndarray) -> np.ndarray:
     """[rows, outputs, features + 1], for a matrix that the schema has encoded."""
+    if model.forest.has_linear_leaves:
+        raise ValueError(
+            'shap_values needs constant leaves, and this model has base_learner="linear_tree". '
+            "Use feature_importance(), or a model-agnostic explainer on predict."
+        )
     explain = _of_trees if model.linear is None else _of_linear
     effects, mean = explain(model, matrix)
     return np.dstack([effects, np.broadcast_to(model.constant + mean, effects.shape[:2])])

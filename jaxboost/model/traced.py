@@ -87,7 +87,11 @@ def apply(model: Ensemble, X: object, base_margin: object) -> Array:
         round_of_leaf = forest.round_of_tree[forest.tree_of_leaf]
         values = coefficients[round_of_leaf, None] * as_floats(forest.value, dtype)
         routes = Routes.of(forest, model.schema.categorical, dtype)
-        sums = _sum_trees(routes, values, forest.output.copy(), rows, model.n_outputs)
+        lines = None
+        if forest.has_linear_leaves:
+            slope = coefficients[round_of_leaf, None, None] * as_floats(forest.slope, dtype)
+            lines = forest.term.copy(), as_floats(forest.centre, dtype), slope
+        sums = _sum_trees(routes, values, lines, forest.output.copy(), rows, model.n_outputs)
     else:
         sums = jnp.zeros((len(rows), model.n_outputs), dtype)
     scores = (as_floats(model.constant, dtype) + sums).reshape(*x.shape[:-1], model.n_outputs)
@@ -95,11 +99,26 @@ def apply(model: Ensemble, X: object, base_margin: object) -> Array:
     return scores[..., 0] if model.n_outputs == 1 else scores
 
 
-@functools.partial(jax.jit, static_argnums=4)
-def _sum_trees(routes: Routes, values: Array, output: Array, x: Array, n_outputs: int) -> Array:
+@functools.partial(jax.jit, static_argnums=5)
+def _sum_trees(
+    routes: Routes,
+    values: Array,
+    lines: tuple[Array, Array, Array] | None,
+    output: Array,
+    x: Array,
+    n_outputs: int,
+) -> Array:
+    """`lines` are the linear leaves' terms, centres and slopes."""
+
     def add(tree: Array, sums: Array) -> Array:
-        outputs = output[tree] + jnp.arange(values.shape[1])
-        return sums.at[outputs].add(values[routes.leaves(tree, x)].T)
+        leaf = routes.leaves(tree, x)
+        own = values[leaf]
+        if lines is not None:
+            term, centre, slope = (part[leaf] for part in lines)
+            centred = jnp.take_along_axis(x, jnp.maximum(term, 0), axis=1) - centre
+            centred = jnp.where((term >= 0) & jnp.isfinite(centred), centred, 0)
+            own += jnp.sum(centred[..., None] * slope, axis=1)
+        return sums.at[output[tree] + jnp.arange(values.shape[1])].add(own.T)
 
     return lax.fori_loop(0, len(output), add, jnp.zeros((n_outputs, len(x)), values.dtype)).T
 

@@ -22,6 +22,8 @@ def validate(model: Ensemble) -> None:
     _check_sizes(model.forest, outputs)
     _check_indices(model.forest, features, outputs)
     _check_tests(model.forest, model.schema)
+    _check_terms(model.forest, model.schema)
+    _check_reweighting(model.forest)
     if model.linear is not None:
         _require(not model.forest.n_trees.any(), "it has both trees and linear learners")
         _check_arrays(model.linear, float, (features,), "centre")
@@ -103,6 +105,24 @@ def _check_indices(forest: Forest, features: int, outputs: int) -> None:
     for name, high in highest.items():
         index = getattr(forest, name)
         _require(((index >= 0) & (index <= high)).all(), f"an entry of {name} is out of range")
+
+
+def _check_terms(forest: Forest, schema: Schema) -> None:
+    shape = len(forest.value), forest.term.shape[-1]
+    _check_arrays(forest, np.int32, shape, "term")
+    _check_arrays(forest, float, shape, "centre")
+    _check_arrays(forest, float, (*shape, forest.width), "slope")
+    allowed = [-1, *np.flatnonzero(~schema.categorical)]
+    _require(np.isin(forest.term, allowed).all(), "an entry of term is no numeric feature")
+
+
+def _check_reweighting(forest: Forest) -> None:
+    _check_arrays(forest, float, (forest.factor.size,), "factor")
+    _check_arrays(forest, np.int32, (forest.factor.size, 3), "reweighted")
+    after, first, end = forest.reweighted.T.astype(np.int64)
+    in_range = (first >= 0) & (first < end) & (end <= after + 1) & (after < len(forest.n_trees))
+    _require(in_range.all(), "an entry of reweighted is out of range")
+    _require((np.diff(after) >= 0).all(), "reweighted is not in order")
 
 
 def _check_tests(forest: Forest, schema: Schema) -> None:

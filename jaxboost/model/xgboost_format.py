@@ -153,7 +153,10 @@ def _structure(
         "split_type": _by_node(nodes, categorical).astype(int),
         "default_left": default_left.astype(int),
         "loss_changes": np.nan_to_num(numeric.rounded(_by_node(nodes, forest.gain), np.float32)),
-        "sum_hessian": numeric.rounded(nodes.weight, np.float32),
+        # TreeSHAP divides by a cover, which is 0 in an empty node of a symmetric tree.
+        "sum_hessian": numeric.rounded(
+            np.where(nodes.weight > 0, nodes.weight, 1e-12 * nodes.weight[0]), np.float32
+        ),
         "categories_nodes": categorical_nodes,
         "categories_segments": np.cumsum(sizes) - sizes,
         "categories_sizes": sizes,

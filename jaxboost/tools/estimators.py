@@ -43,10 +43,13 @@ class _Booster(BaseEstimator):
     learning_rate: float | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
+    grow_policy: str | None = None
     min_samples_leaf: int | None = None
     min_child_weight: float = 0
     min_equivalent_samples: float = 0
     reg_lambda: float | None = None
+    reg_alpha: float = 0
+    max_delta_step: float = 0
     gamma: float = 0
     subsample: float = 1.0
     colsample_bytree: float = 1.0

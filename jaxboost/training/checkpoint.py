@@ -13,6 +13,7 @@ from jax import Array
 from jaxboost.checks import check_integer
 from jaxboost.core.objective import PyTree
 from jaxboost.data.rows import Rows
+from jaxboost.methods.checking import settings_of
 from jaxboost.model import container, file
 from jaxboost.model.model import Model
 from jaxboost.objectives.binding import traced_functions
@@ -65,6 +66,8 @@ class CheckpointFiles:
             f"state/{i}": np.stack(leaves) for i, leaves in enumerate(zip(*parts, strict=True))
         }
         arrays |= {f"params/{i}": x for i, x in enumerate(jax.tree.leaves(self._history.params()))}
+        if self._rounds.reweighter:
+            arrays |= {f"earlier/{i}": x for i, x in enumerate(self._rounds.reweighter.arrays())}
         arrays["first_loss"] = self._first_loss
         model = self._history.model(rounds, rounds)
         container.write_atomically(self._path(rounds, "jaxboost"), file.encode(model))
@@ -97,6 +100,9 @@ class CheckpointFiles:
         self._history.restore(
             model, [x for name, x in arrays.items() if name.startswith("params/")]
         )
+        if self._rounds.reweighter:
+            earlier = [x for name, x in arrays.items() if name.startswith("earlier/")]
+            self._rounds.reweighter.restore(earlier)
         leaves, structure = jax.tree.flatten(self._rounds.carried)
         parts = zip(*(map(np.array, arrays[f"state/{i}"]) for i in range(len(leaves))), strict=True)
         restored = self._devices.put([list(part) for part in parts])
@@ -155,7 +161,8 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
     devices, valid = rounds.run.devices, setup.valid and setup.valid.rows
     settings = options.settings()
     del settings["n_estimators"], settings["learning_rate"]  # the rounds saved are checked on these
-    features = data.schema.encode(data.rows.table) if model.linear else data.bins.by_row
+    binned = options.base_learner == "tree"
+    features = data.bins.by_row if binned else data.schema.encode(data.rows.table)
     objective = setup.train.objective
     on_host = devices.get([f.captured for f in traced_functions((objective, rounds.refresh))])[0]
     code = [f.code.fingerprint.digest for f in traced_functions((objective, rounds.refresh))]
@@ -167,11 +174,12 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         "loss's args or params": arrays_digest(loss_arguments(loss, {}, model.dtype)),
         "method's rules": "" if is_named(options.rules) else rounds.method_digest(),
         "method's state": arrays_digest(method_state),
+        "method's settings": arrays_digest(settings_of(options.rules)),
         "eval_set": arrays_digest(valid and (data.schema.encode(valid.table), per_row(valid))),
         "init_model": arrays_digest(
             (
                 model.forest.value,
-                model.forest.step,
+                model.forest.round_coefficients(),
                 model.linear and model.linear.slopes,
                 options.init,
             )

@@ -30,6 +30,10 @@ def check_continues(previous: Model, loss: Loss, rows: Rows, options: Options) -
 def _check_monotone(model: Model, directions: np.ndarray) -> None:
     """A tree is monotone if, at each constrained split, one side's leaves are all the lower."""
     forest = model.on_host().forest
+    if forest.has_linear_leaves:
+        raise ValueError(
+            'monotone_constraints cannot hold for an init_model with base_learner="linear_tree".'
+        )
     least, most = forest.shrunk_values(), forest.shrunk_values()
     for tree, first in enumerate(forest.offsets[:-1].tolist()):
         for s in reversed(range(forest.n_splits[tree])):

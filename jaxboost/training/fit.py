@@ -39,10 +39,13 @@ def fit(
     learning_rate: float | Callable[[int], ArrayLike] = 0.1,
     max_depth: int | str | None = "auto",
     max_leaves: int | None = None,
+    grow_policy: str | None = None,
     min_samples_leaf: int | None = None,
     min_child_weight: float = 0,
     min_equivalent_samples: float = 0,
     reg_lambda: float | None = None,
+    reg_alpha: float = 0,
+    max_delta_step: float = 0,
     gamma: float = 0,
     subsample: float = 1.0,
     colsample_bytree: float = 1.0,
@@ -83,11 +86,15 @@ def fit(
         n_estimators: the number of rounds.
         learning_rate: a number, or a schedule over the rounds from 0.
         max_depth: "auto" is 6, or no limit if `max_leaves` is set. None is no limit.
-        max_leaves: if set, trees grow best-first.
+        max_leaves: the most leaves in a tree.
+        grow_policy: "depthwise", "lossguide" (best-first), or "symmetric", with one test for each
+            level. None is "lossguide" if `max_leaves` is set, and else "depthwise".
         min_samples_leaf: None is n // 100, kept within 1 to 20.
         min_child_weight: the least split curvature in a leaf.
         min_equivalent_samples: the same, in units of the round's mean row.
         reg_lambda: λ. None is one typical row's worth.
+        reg_alpha: α, an L1 penalty on the leaves.
+        max_delta_step: the largest size of a leaf before shrinkage; 0 is no limit.
         gamma: γ, which is taken off each split's gain.
         subsample: the share of the rows, or of the groups, in each round.
         colsample_bytree: the share of the features for each tree.
@@ -108,7 +115,7 @@ def fit(
         init_model: a model to add rounds to.
         multi_strategy: "one_output_per_tree", "sequential" or "multi_output_tree".
         hessian: "diagonal" or "full".
-        base_learner: "tree" or "linear".
+        base_learner: "tree", "linear", or "linear_tree" for a ridge fit in each leaf.
         dtype: of the scores. None is float32 for float32 targets that it resolves, else float64.
         backend: "auto", "native" or "jax".
         mesh: devices to spread the rows over.
@@ -191,7 +198,8 @@ def _valid_rows(eval_set: object, train: Rows) -> Rows | None:
             raise TypeError("it must be one pair (X, y), or a jb.Dataset.")
         if train.margin is not None and rows.margin is None:
             raise ValueError(
-                "training has a base_margin, so it needs one too: jb.Dataset(X, y, base_margin=...)."
+                "training has a base_margin, so it needs one too: "
+                "jb.Dataset(X, y, base_margin=...)."
             )
         return rows.ordered_like(train)
 

@@ -19,11 +19,18 @@ from jaxboost.model.model import Model
 MAX_PENDING_LEAVES = 2**16  # records are turned into trees in batches, which costs less
 
 
-class Record(NamedTuple):
-    """What a round leaves behind. A linear learner has no tree and no gain."""
+class Trees(NamedTuple):
+    """A round's `GrownTree`s along a first axis, without the rows' leaves."""
 
-    tree: Tree | None  # with a first axis over the round's trees
-    gain: Array | None
+    tree: Tree
+    gain: Array
+    terms: tuple[Array, Array] | None
+
+
+class Record(NamedTuple):
+    """What a round leaves behind."""
+
+    trees: Trees | None  # a linear learner has none
     log: RoundLog
     params: PyTree
     valid_loss: Array | None
@@ -45,15 +52,19 @@ class History:
     def __len__(self) -> int:
         return len(self._params) - 1
 
-    def add(self, record: Record, rate: float) -> None:
+    def add(self, record: Record, rate: float, factors: np.ndarray | None = None) -> None:
+        """`factors` are those of a `reweight` rule, for each of this fit's rounds so far."""
         log = record.log
+        if factors is not None:
+            self._forests.append(Forest.reweighting(self._start.n_estimators, factors))
         if not len(self):  # a fit starts at rest, whatever came before it
             record = record._replace(log=log._replace(momentum=np.zeros(())))
         entries = {"train_loss": log.train_loss, "rho": log.rho}
-        if record.tree is None:
+        if record.trees is None:
             self._coefficients.append(_finite(log.values))
         else:
-            entries["n_leaves"] = record.tree.n_splits.sum() / len(record.tree.n_splits) + 1
+            n_splits = record.trees.tree.n_splits
+            entries["n_leaves"] = n_splits.sum() / len(n_splits) + 1
         entries |= log.diagnostics
         if record.valid_loss is not None:
             entries["valid_loss"] = record.valid_loss
@@ -118,7 +129,7 @@ class History:
         records, rates = zip(*self._pending, strict=True)
         self._pending = []
         stacked = jax.tree.map(lambda *leaves: np.array(leaves), *records)
-        forest = Forest.empty() if stacked.tree is None else _forest(stacked, self._edges)
+        forest = Forest.empty() if stacked.trees is None else _forest(stacked, self._edges)
         n_trees = np.full(len(rates), len(forest.n_splits) // len(rates), np.int32)
         rho, momentum = stacked.log.rho, stacked.log.momentum
         self._forests.append(
@@ -152,12 +163,17 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 def _forest(records: PyTree, edges: Edges) -> Forest:
     """The trees of some records, whose arrays have a first axis over the rounds."""
-    tree, log = records.tree, records.log
-    rounds, per_round, capacity = log.weight.shape
+    (tree, gain, terms), log = records.trees, records.log
+    rounds, per_round, capacity = *tree.n_splits.shape, gain.shape[-1] + 1
     is_split = np.arange(capacity - 1) < tree.n_splits[..., None]
     is_leaf = np.arange(capacity) <= tree.n_splits[..., None]
     feature, last_left_bin, missing_left, subset = (part[is_split] for part in tree.condition)
     threshold, needs_float64 = edges.thresholds(feature, last_left_bin)
+    # [leaves, 1 + slopes, width]
+    values = log.values.reshape(rounds, per_round, -1, log.values.shape[-1] // capacity, capacity)
+    values = _finite(values.swapaxes(2, 4)[is_leaf])
+    no_terms = np.zeros((len(values), 0), np.int32), np.zeros((len(values), 0))
+    term, centre = no_terms if terms is None else (part[is_leaf] for part in terms)
     return dataclasses.replace(
         Forest.empty(),
         n_splits=tree.n_splits.ravel(),
@@ -168,7 +184,10 @@ def _forest(records: PyTree, edges: Edges) -> Forest:
         needs_float64=needs_float64,
         missing_left=missing_left,
         subset=subset,
-        gain=records.gain[is_split],
-        value=_finite(log.values.reshape(rounds, per_round, -1, capacity).mT[is_leaf]),
-        weight=log.weight[is_leaf],
+        gain=gain[is_split],
+        value=values[:, 0],
+        weight=log.weight[..., :capacity][is_leaf],
+        term=term,
+        centre=centre,
+        slope=values[:, 1:],
     )

@@ -51,9 +51,9 @@ class Loop:
         if self._files:
             self._resume(self._files)
         with self._progress_bar() as bar:
-            for record, rate in self._records():
+            for record, factors, rate in self._records():
                 self._check(record)
-                self._history.add(record, rate)
+                self._history.add(record, rate, factors)
                 if self._stops():
                     return len(self._history)
                 if self._files and len(self._history) % self._files.every == 0:
@@ -66,21 +66,21 @@ class Loop:
                     bar.update()
         return self._options.n_estimators
 
-    def _records(self) -> Iterator[tuple[Record, float]]:
-        """Each round's record and rate. Where it can, it keeps the device one round ahead."""
+    def _records(self) -> Iterator[tuple[Record, np.ndarray | None, float]]:
+        """Each round's record, factors and rate. Where it can, it keeps one round ahead."""
         # A metric and a checkpoint read the scores after each round, and a schedule may follow a
         # callback. Processes must not talk while a round is under way.
         in_step = self._metric or self._options.callbacks or self._devices.n_processes > 1
-        started: list[tuple[Record, float]] = []
+        started: list[tuple[Record, np.ndarray | None, float]] = []
         for r in range(len(self._history), self._options.n_estimators):
             rate = self._options.rate(self._earlier + r)
             with jax.enable_x64(True):  # only here, and not around the user's callbacks
-                started.append((self._setup.rounds.next(rate), rate))
+                started.append((*self._setup.rounds.next(rate), rate))
             if in_step or len(started) > 1:
-                record, rate = started.pop(0)
-                yield self._devices.get_shared(record), rate
-        for record, rate in started:
-            yield self._devices.get_shared(record), rate
+                record, factors, rate = started.pop(0)
+                yield self._devices.get_shared(record), factors, rate
+        for record, factors, rate in started:
+            yield self._devices.get_shared(record), factors, rate
 
     def _resume(self, files: CheckpointFiles) -> None:
         with jax.enable_x64(True):

@@ -19,6 +19,7 @@ from jaxboost.training.metrics import Metric
 
 Columns = Iterable[int | str]
 
+MAX_SYMMETRIC_DEPTH = 16
 DATA_OPTIONS = ("sample_weight", "base_margin", "group", "max_bins", "categorical_features")
 _NOT_SETTINGS = (
     *DATA_OPTIONS,
@@ -42,10 +43,13 @@ class Options:
     learning_rate: float | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
+    grow_policy: str | None = None
     min_samples_leaf: int | None = None
     min_child_weight: float = 0
     min_equivalent_samples: float = 0
     reg_lambda: float | None = None
+    reg_alpha: float = 0
+    max_delta_step: float = 0
     gamma: float = 0
     subsample: float = 1.0
     colsample_bytree: float = 1.0
@@ -100,8 +104,33 @@ class Options:
             raise ValueError("init and init_model both give the start; pass only one.")
         if self.hessian == "full" and self.multi_strategy == "sequential":
             raise ValueError(
-                'hessian="full" fits all outputs in one tree, so multi_strategy cannot be "sequential".'
+                'hessian="full" fits all outputs in one tree, so multi_strategy cannot be '
+                '"sequential".'
             )
+        self._check_combinations()
+
+    def _check_combinations(self) -> None:
+        rules, learner = self.rules, f'base_learner="{self.base_learner}"'
+        symmetric, policy = self.grow_rule is methods.symmetric_tree, 'grow_policy="symmetric"'
+        monotone = any((self.monotone_constraints or {}).values())
+        lines, depthwise = self.base_learner != "tree", self.grow_policy == "depthwise"
+        conflicts = {
+            ("reg_alpha", learner): self.reg_alpha and lines,
+            ("max_delta_step", learner): self.max_delta_step and lines,
+            ("monotone_constraints", learner): monotone and self.base_learner == "linear_tree",
+            ("grow_policy", learner): self.grow_policy and self.base_learner == "linear",
+            ("A method's grow rule", learner): rules.grow and self.base_learner == "linear",
+            ("A method's grow rule", policy): rules.grow and self.grow_policy == "symmetric",
+            ("monotone_constraints", policy): monotone and symmetric,
+            ("max_leaves", policy): self.max_leaves and symmetric,
+            ("max_leaves", 'grow_policy="depthwise"'): self.max_leaves and depthwise,
+            ("A method's momentum", "a drop or reweight rule"): rules.momentum and self.reweights,
+        }
+        for (one, other), found in conflicts.items():
+            if found:
+                raise ValueError(f"{one} cannot go with {other}. Leave one of them out.")
+        if symmetric and self.max_depth != "auto":
+            check_integer(f"With {policy}, max_depth", self.max_depth, 1, MAX_SYMMETRIC_DEPTH)
 
     def _check_numbers(self) -> None:
         check_integer("n_estimators", self.n_estimators, 0)
@@ -115,7 +144,13 @@ class Options:
                 check_integer(name, getattr(self, name), least)
         if self.max_depth not in ("auto", None):
             check_integer("max_depth", self.max_depth, 1)
-        for name in ("min_child_weight", "min_equivalent_samples", "gamma"):
+        for name in (
+            "min_child_weight",
+            "min_equivalent_samples",
+            "gamma",
+            "reg_alpha",
+            "max_delta_step",
+        ):
             check_number(name, getattr(self, name))
         for name in ("subsample", "colsample_bytree", "colsample_bynode"):
             check_number(name, getattr(self, name), 0, 1, strict=True)
@@ -136,7 +171,8 @@ class Options:
             ("one_output_per_tree", "sequential", "multi_output_tree"),
         )
         check_choice("hessian", self.hessian, ("diagonal", "full"))
-        check_choice("base_learner", self.base_learner, ("tree", "linear"))
+        check_choice("base_learner", self.base_learner, ("tree", "linear", "linear_tree"))
+        check_choice("grow_policy", self.grow_policy, (None, "depthwise", "lossguide", "symmetric"))
         object.__setattr__(
             self, "keep_features", check_columns("keep_features", self.keep_features)
         )
@@ -169,6 +205,15 @@ class Options:
     @property
     def rules(self) -> Method:
         return self.method if isinstance(self.method, Method) else methods.NAMED[self.method]
+
+    @property
+    def grow_rule(self) -> Callable[[methods.TreeTask], methods.GrownTree] | None:
+        return methods.symmetric_tree if self.grow_policy == "symmetric" else self.rules.grow
+
+    @property
+    def reweights(self) -> bool:
+        """Whether the method has a rule about earlier rounds."""
+        return self.rules.drop is not None or self.rules.reweight is not None
 
     def settings(self) -> dict[str, str]:
         """The options that are plain values and that the model depends on, as text to compare."""

@@ -1,7 +1,6 @@
 """Runs a fit's rounds: `core.round.boost`, with sampling, `refresh`, parameters and validation."""
 
 import dataclasses
-import functools
 from typing import NamedTuple
 
 import jax
@@ -11,18 +10,19 @@ from jax import Array, ShapeDtypeStruct
 
 from jaxboost.core import round as core
 from jaxboost.core.grow import TreeGrower
-from jaxboost.core.learner import Grower, spread
+from jaxboost.core.learner import Grower
 from jaxboost.core.method import increments
 from jaxboost.core.objective import Objective, PyTree
 from jaxboost.core.round import Problem, State
 from jaxboost.core.sampling import Sample
 from jaxboost.kernels import native
-from jaxboost.kernels.layout import Tree
-from jaxboost.methods.design import Design
+from jaxboost.methods.sequential import grow_in_turn
 from jaxboost.objectives import parameters
 from jaxboost.training.compiling import Runner, Usage, is_large
-from jaxboost.training.history import Record
+from jaxboost.training.history import Record, Trees
 from jaxboost.training.initialize import Refresh
+from jaxboost.training.learners import Features
+from jaxboost.training.reweighting import Reweighter, add_to_train, add_to_valid
 from jaxboost.training.subsampling import Sampler, draw_sample
 from jaxboost.training.tree_options import working_arrays
 
@@ -32,7 +32,7 @@ ROW_SCRATCH = 6  # temporary arrays over the rows that a stage may need at once
 
 class Validation(NamedTuple):
     objective: Objective
-    features: Array | Design  # bins [features, rows], or a linear learner's design
+    features: Features
 
 
 class ValidScores(NamedTuple):
@@ -57,19 +57,25 @@ class Rounds:
     sampler: Sampler
     samples: bool  # whether rounds differ in their rows
     refresh: Refresh | None
+    reweighter: Reweighter | None
     validation: Validation | None
     carried: Carried
     run: Runner
     _sample: Sample | None = None
 
-    def next(self, rate: float) -> Record:
-        """Starts the next round. Its record is ready when the devices are done."""
+    def next(self, rate: float) -> tuple[Record, np.ndarray | None]:
+        """Starts the next round, whose record is ready when the devices are done.
+
+        With it come the factors of a `reweight` rule.
+        """
         run, problem, (state, valid, params, step_sizes) = self.run, self.problem, self.carried
         rate_array = np.float64(rate)
         logged = problem.objective
         if params is not None:
             logged = dataclasses.replace(logged, params=params)
             problem = problem._replace(objective=logged)
+        if self.reweighter and (scores := self.reweighter.drop(state.scores, rate)) is not None:
+            state = state._replace(scores=scores, losses=run(mean_loss, logged, scores)[1])
         if self.refresh is not None:
             args, losses = run(refresh_args, problem, self.refresh, state)
             problem = problem._replace(objective=dataclasses.replace(logged, args=args))
@@ -79,8 +85,23 @@ class Rounds:
                 draw_sample, self.sampler, logged.weight, logged.unit_weight, state.index
             )
 
-        state, trees, log = core.boost(problem, self.grower, state, self._sample, rate_array, run)
+        state, grown, log = core.boost(problem, self.grower, state, self._sample, rate_array, run)
+        trees = None if grown is None else Trees(grown.tree, grown.gain, grown.terms)
 
+        factors, valid_loss = None, None
+        step = trees, log.values, rate_array, log.rho, log.momentum
+        if self.reweighter:
+            if self.validation is not None:
+                valid, _ = run(validate, self.validation, valid, params, *step)
+            factors, scores, valid_scores = self.reweighter.reweight(
+                trees, log, rate, state.scores, valid and valid.scores
+            )
+            train_loss, losses = run(mean_loss, logged, scores)
+            state = state._replace(scores=scores, losses=losses)
+            log, valid = (
+                log._replace(train_loss=train_loss),
+                valid and valid._replace(scores=valid_scores),
+            )
         if params is not None:
             params, step_sizes, losses = run(
                 learn_params, problem.objective, state.scores, step_sizes
@@ -91,15 +112,14 @@ class Rounds:
             )
         if params is not None or self.refresh is not None:
             log = log._replace(train_loss=run(mean_loss, logged, state.scores)[0])
-        tree, gain = (None, None) if trees is None else (trees.tree, trees.gain)
-        valid_loss = None
-        if self.validation is not None:
-            arguments = tree, log.values, rate_array, log.rho, log.momentum
-            valid, valid_loss = run(validate, self.validation, valid, params, *arguments)
+        if self.validation is not None and self.reweighter:
+            valid, valid_loss = run(evaluate, self.validation.objective, valid, params)
+        elif self.validation is not None:
+            valid, valid_loss = run(validate, self.validation, valid, params, *step)
         self.carried = Carried(state, valid, params, step_sizes)
-        return Record(tree, gain, log, params, valid_loss)
+        return Record(trees, log, params, valid_loss), factors
 
-    def plan_memory(self, runs_user_rules: bool) -> None:
+    def plan_memory(self, grower: TreeGrower | None, runs_user_rules: bool) -> None:
         """Tells the runner how to call each stage."""
         config, one = self.problem.config, self.run.devices.shape_on_one
         scores = one(self.carried.state.scores)
@@ -110,23 +130,23 @@ class Rounds:
             return tuple(filter(is_large, shapes)) if is_native else ()
 
         for_rows = for_growth = scratch([scores] * ROW_SCRATCH)
-        if isinstance(self.grower, TreeGrower):
+        if grower is not None:
             width = outputs if config.vector_leaves else 1
             curvatures = width * (width + 1) // 2 if config.hessian == "full" else width
             per_tree = [ShapeDtypeStruct((width, length), scores.dtype)] * (
                 3 if width == outputs else 5
             )
-            for_growth = scratch(working_arrays(self.grower, 1 + width + curvatures) + per_tree)
+            for_growth = scratch(working_arrays(grower, 1 + width + curvatures) + per_tree)
         scatters = not is_native and scores.size > 100_000
         user = Usage(runs_user_rules=runs_user_rules, scatters_much=scatters)
         self.run.usages = {
             draw_sample: Usage(recycles=length if self.samples else None),
             core.differentiate: user._replace(recycles=length, scratch=for_rows),
             core.grow_trees: user._replace(recycles=length, scratch=for_growth),
-            core.grow_in_turn: user._replace(recycles=length, scratch=for_rows + for_growth),
+            grow_in_turn: user._replace(recycles=length, scratch=for_rows + for_growth),
             core.update: user._replace(consumes=1, scratch=for_rows),
             refresh_args: user,
-            validate: Usage(consumes=1),
+            **dict.fromkeys((validate, add_to_train, add_to_valid), Usage(consumes=1)),
         }
 
     def method_digest(self) -> str:
@@ -174,7 +194,7 @@ def validate(
     validation: Validation,
     old: ValidScores,
     params: PyTree,
-    trees: Tree | None,
+    trees: Trees | None,
     values: Array,
     rate: Array,
     rho: Array,
@@ -185,12 +205,12 @@ def validate(
     steps, scores = increments(values, rate, rho), old.scores
     if old.previous_scores is not None:
         scores = core.look_ahead(scores, old.previous_scores, momentum)
-    if isinstance(features, Design):
-        scores += features.spread(steps, scores.dtype)
-    else:
-        leaf = jax.lax.map(
-            functools.partial(objective.kernels.find_leaves, by_column=features), trees
-        )
-        scores += spread(steps.astype(scores.dtype), leaf)
-    loss, losses = mean_loss(dataclasses.replace(objective, params=params), scores)
-    return ValidScores(scores, None if old.previous_scores is None else old.scores, losses), loss
+    scores += features.scores(objective.kernels, trees, steps, scores.dtype)
+    previous_scores = None if old.previous_scores is None else old.scores
+    return evaluate(objective, ValidScores(scores, previous_scores, old.losses), params)
+
+
+def evaluate(objective: Objective, valid: ValidScores, params: PyTree) -> tuple[ValidScores, Array]:
+    """Brings the validation rows' losses up to date, and gives their mean."""
+    loss, losses = mean_loss(dataclasses.replace(objective, params=params), valid.scores)
+    return valid._replace(losses=losses), loss

@@ -10,16 +10,13 @@ import jax
 import numpy as np
 
 from jaxboost import methods
-from jaxboost.core.learner import Grower, Learner, TreeLearner
 from jaxboost.core.method import Method
 from jaxboost.core.round import Config, Problem, State
-from jaxboost.data.padding import shareable_empty
 from jaxboost.data.rows import Rows, margin_scores
-from jaxboost.kernels.host import digitize
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
-from jaxboost.methods.design import Design, LinearLearner, NoTrees
-from jaxboost.methods.monotone import MonotoneLearner
+from jaxboost.methods.penalties import penalised, penalty_settings
+from jaxboost.methods.sequential import grow_in_turn
 from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
 from jaxboost.model.model import Model
@@ -27,19 +24,20 @@ from jaxboost.model.recipe import Recipe
 from jaxboost.objectives import parameters
 from jaxboost.objectives.binding import group_layout
 from jaxboost.objectives.tracing import whole_params
-from jaxboost.training import linear as linear_setup
 from jaxboost.training.compiling import Runner
 from jaxboost.training.continuing import check_continues
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.history import History
 from jaxboost.training.initialize import BoundLoss, default_lambdas, initialize
+from jaxboost.training.learners import base_learner, valid_features
 from jaxboost.training.options import Options
+from jaxboost.training.reweighting import Reweighter, Scored
 from jaxboost.training.rounds import Carried, Rounds, Validation, ValidScores, mean_loss
 from jaxboost.training.subsampling import Sampler, row_ranks, sample_size
-from jaxboost.training.tree_options import monotone_directions, tree_grower
 
 # Made once, so that fits with the same named method share compiled code without tracing it.
 CHECKED = {name: checking.checked(method) for name, method in methods.NAMED.items()}
+PENALISED = {name: penalised(method) for name, method in CHECKED.items()}
 
 
 class Setup(NamedTuple):
@@ -73,16 +71,16 @@ def prepare(
     if options.reg_lambda is not None:
         lambda_w = lambda_h = np.full(loss.n_outputs, float(options.reg_lambda))
 
-    linear, learner, grower = _base_learner(data, train, options)
-    model = _first_model(loss, data, train, options, constant, linear, lambda_w, lambda_h)
+    base = base_learner(data, train, options)
+    model = _first_model(loss, data, train, options, constant, base.linear, lambda_w, lambda_h)
     scores, losses = _scores(model, rows), start.losses
     train_loss = float(start.totals.loss) / _total_weight(train)
     if model.n_estimators:
         mean, losses = run.once(mean_loss, train.objective, train.put_scores(scores))
         if not np.isfinite(train_loss := float(devices.get_shared(mean))):
             raise ValueError(
-                f"The loss is not finite at init_model's scores, in {train.describe_bad_row(losses)}"
-                ". Was it trained with another loss?"
+                "The loss is not finite at init_model's scores, in "
+                f"{train.describe_bad_row(losses)}. Was it trained with another loss?"
             )
     has_momentum = options.rules.momentum is not None
     first_states = [
@@ -101,28 +99,41 @@ def prepare(
     if valid_rows is not None:
         with about_eval_set():
             valid = BoundLoss.of(train.binder, valid_rows, run)
-            validation = Validation(valid.objective, _valid_features(valid, data, linear))
+            validation = Validation(valid.objective, valid_features(valid, data, base))
             valid_scores, valid_loss = _first_valid_scores(valid, model, has_momentum)
 
     numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state)))
-    config = configure(
-        options.rules, options.line_search, options.hessian, options.multi_strategy, loss.n_outputs
-    )
-    if linear is not None:
+    config, settings = configure(options.rules, model.recipe)
+    if options.base_learner != "tree":
         config = dataclasses.replace(config, joint_leaves=False)
+    row_index = None if is_named(options.rules) else _row_index(train)
+    problem = Problem(
+        config, train.objective, base.learner, *numbers, train.put_shared(settings), row_index
+    )
+    reweighter = None
+    if options.reweights:
+        scored, scored_valid = (
+            Scored(train.objective, base.features, train.put_scores(scores)),
+            None,
+        )
+        if valid is not None and validation is not None:
+            scored_valid = Scored(*validation, valid.put_scores(_scores(model, valid.rows)))
+        seed = int(options.random_state)
+        reweighter = Reweighter(options.rules, seed, model.n_estimators, scored, scored_valid, run)
     params = train.binder.params
     step_sizes = train.put_shared(parameters.first_step_sizes(params))
     rounds = Rounds(
-        problem=Problem(config, train.objective, learner, *numbers),
-        grower=grower,
+        problem=problem,
+        grower=base.grower,
         sampler=_sampler(train, options),
         samples=options.subsample < 1,
         refresh=refresh,
+        reweighter=reweighter,
         validation=validation,
         carried=Carried(state, valid_scores, train.objective.params, step_sizes),
         run=run,
     )
-    rounds.plan_memory(runs_user_rules=not is_named(options.rules))
+    rounds.plan_memory(base.tree_grower, runs_user_rules=not is_named(options.rules))
     history = History(model, data.edges, functools.partial(whole_params, loss), params)
     train.forget()
     curved = bool(start.totals.H_size.any() or h.any())
@@ -133,20 +144,29 @@ def is_named(method: Method) -> bool:
     return methods.NAMED.get(method.name) is method
 
 
-def configure(
-    method: Method, line_search: bool, hessian: str, multi_strategy: str, n_outputs: int
-) -> Config:
-    several = n_outputs > 1
+def configure(method: Method, recipe: Recipe) -> tuple[Config, dict[str, np.ndarray]]:
+    """What is compiled of a method and of the options, and the settings that are traced."""
+    hessian, multi_strategy, several = (
+        recipe.hessian,
+        recipe.multi_strategy,
+        len(recipe.lambda_w) > 1,
+    )
+    penalties = penalty_settings(recipe.reg_alpha, recipe.max_delta_step)
+    if is_named(method):
+        rules = (PENALISED if penalties else CHECKED)[method.name]
+    else:
+        rules = penalised(checking.checked(method)) if penalties else checking.checked(method)
     full, sequential = several and hessian == "full", several and multi_strategy == "sequential"
-    return Config(
-        method=CHECKED[method.name] if is_named(method) else checking.checked(method),
-        line_search=bool(line_search),
+    config = Config(
+        method=rules,
+        line_search=recipe.line_search,
         hessian="full" if full else "diagonal" if method.exact_h else "estimate",
         uses_h=method is not methods.gradient and method is not methods.natural,
         vector_leaves=full or not several or multi_strategy == "multi_output_tree",
-        sequential=sequential,
+        grow_in_turn=grow_in_turn if sequential else None,
         joint_leaves=getattr(method.leaf, "joint", False),
     )
+    return config, checking.settings_of(method) | penalties
 
 
 @contextlib.contextmanager
@@ -156,29 +176,6 @@ def about_eval_set() -> Iterator[None]:
     except (TypeError, ValueError) as error:
         error.args = (f"In eval_set: {error}",)
         raise
-
-
-def _base_learner(
-    data: Dataset, train: BoundLoss, options: Options
-) -> tuple[Linear | None, Learner, Grower]:
-    run, partition, schema, weight = train.run, train.partition, data.schema, train.objective.weight
-    if options.base_learner == "linear":
-        matrix, n_outputs = schema.encode(data.rows.table), train.binder.loss.n_outputs
-        linear = linear_setup.first_linear(
-            matrix, weight, schema, partition, run, options, n_outputs
-        )
-        # A given λ is in the features' own units. The default is one typical row's worth for each.
-        design = linear_setup.design(
-            linear, matrix, partition, run, weight if options.reg_lambda is None else None
-        )
-        return linear, LinearLearner(design), NoTrees()
-    growers = [
-        tree_grower(options, schema, data.bins_of(shard), partition.n_rows, run.kernels)
-        for shard in partition.shards
-    ]
-    monotone = monotone_directions(options, schema)
-    learner = TreeLearner() if monotone is None else MonotoneLearner(train.put_shared(monotone))
-    return None, learner, run.devices.put(growers)
 
 
 def _first_model(
@@ -206,6 +203,8 @@ def _first_model(
         monotone=any((options.monotone_constraints or {}).values()),
         subsample=float(options.subsample),
         random_state=int(options.random_state),
+        reg_alpha=float(options.reg_alpha),
+        max_delta_step=float(options.max_delta_step),
     )
     earlier = {} if previous is None else previous.history
     return Model(
@@ -241,16 +240,6 @@ def _total_weight(bound: BoundLoss) -> float:
     return bound.run.devices.concatenate(weight.sum(keepdims=True)).sum()
 
 
-def _valid_features(valid: BoundLoss, data: Dataset, linear: Linear | None) -> jax.Array | Design:
-    """Validation rows as the learner reads them."""
-    matrix = data.schema.encode(valid.rows.table)
-    if linear is not None:
-        return linear_setup.design(linear, matrix, valid.partition, valid.run)
-    by_column = shareable_empty(matrix.shape[::-1], data.edges.dtype)
-    digitize(matrix, data.edges.by_feature, by_column)
-    return valid.run.devices.put([shard.take(by_column, 1) for shard in valid.partition.shards])
-
-
 def _first_valid_scores(
     valid: BoundLoss, model: Model, has_momentum: bool
 ) -> tuple[ValidScores, float]:
@@ -263,6 +252,11 @@ def _first_valid_scores(
             "Check that y is in the loss's domain there, or drop the row."
         )
     return ValidScores(now, valid.put_scores(scores) if has_momentum else None, losses), loss
+
+
+def _row_index(train: BoundLoss) -> jax.Array:
+    index = train.partition.first_row + np.arange(len(train.rows), dtype=np.int32)
+    return train.run.devices.put([shard.take(index) for shard in train.partition.shards])
 
 
 def _sampler(train: BoundLoss, options: Options) -> Sampler:

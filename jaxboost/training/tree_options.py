@@ -10,6 +10,7 @@ from jaxboost.data.schema import Schema
 from jaxboost.kernels import native
 from jaxboost.kernels.interface import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Bins
+from jaxboost.methods.symmetric import symmetric_tree
 from jaxboost.training.options import Options
 from jaxboost.training.subsampling import sample_size
 
@@ -24,11 +25,14 @@ def tree_grower(
     options: Options, schema: Schema, bins: Bins, n: int, kernels: Kernels
 ) -> TreeGrower:
     """For n rows on all the devices together."""
-    best_first = options.max_leaves is not None
-    max_depth = (None if best_first else 6) if options.max_depth == "auto" else options.max_depth
+    limited, symmetric = options.max_leaves is not None, options.grow_rule is symmetric_tree
+    best_first = limited or options.grow_policy == "lossguide"
+    max_depth = (None if limited else 6) if options.max_depth == "auto" else options.max_depth
     depth = NO_LIMIT if max_depth is None else int(max_depth)
-    min_samples = options.min_samples_leaf or min(20, max(1, n // 100))
+    min_samples = options.min_samples_leaf or (1 if symmetric else min(20, max(1, n // 100)))
     leaves = min(options.max_leaves or NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
+    if symmetric:
+        leaves = 2**depth  # of which some may be empty
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
 

@@ -1,13 +1,20 @@
 """The example methods against their papers' formulas, written out in NumPy for stumps."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from common import softmax, squared
 
 import jaxboost as jb
 from examples.methods.accelerated import accelerated
+from examples.methods.cyclic import cyclic
+from examples.methods.fully_corrective import fully_corrective
+from examples.methods.langevin import langevin
 from examples.methods.regularised_newton import regularised_newton
+from examples.methods.sketchboost import sketchboost
 from examples.methods.trboost import trboost
+from jaxboost.core.sampling import round_key
 
 rng = np.random.default_rng(0)
 X = rng.integers(12, size=(200, 3)).astype(float)
@@ -163,3 +170,68 @@ def test_accelerated_is_cut_back_to_its_best_round():
     model = fit_accelerated(expected, early_stopping_rounds=5)
     assert (model.n_estimators, len(model.history["rho"])) == (8, 13)
     np.testing.assert_allclose(model.predict(X), expected, rtol=1e-9)
+
+
+def newton_stump(g, h):
+    def value(node):
+        return -g[node].sum() / (h[node].sum() + 1)
+
+    return best_stump(lambda node: -g[node].sum() * value(node), value)
+
+
+def test_fully_corrective_boosting_refits_every_trees_weight():
+    options = {"n_estimators": 6, "reg_lambda": 1, **STUMPS}
+    model = jb.fit(squared, X, Y, method=fully_corrective(8), **options)
+    f, trees = np.full(len(Y), model.f0), []
+    for stage in model.staged_predict(X):
+        trees.append(newton_stump(f - Y, np.ones(len(Y))))
+        weights = np.linalg.lstsq(np.transpose(trees), Y - model.f0)[0]
+        f = model.f0 + weights @ trees
+        np.testing.assert_allclose(stage, f, atol=1e-8)
+
+
+def test_langevin_boosting_shrinks_the_model_and_adds_noise_of_the_right_size():
+    options = {"learning_rate": 0.5, "reg_lambda": 1, **STUMPS}
+    model = jb.fit(squared, X, Y, method=langevin(1e30, gamma=0.2), n_estimators=6, **options)
+    f = np.zeros(len(Y))
+    for r, stage in enumerate(model.staged_predict(X)):
+        f = (1 - 0.2 * 0.5) * f + 0.5 * newton_stump(model.f0 + f - Y, np.ones(len(Y)))
+        np.testing.assert_allclose(stage, model.f0 + f, atol=1e-9)
+        np.testing.assert_allclose(model.history["train_loss"][r], squared(Y, stage).mean())
+
+    # With no splits and y = 0, a round is f ← (1 − ε)·f + noise of variance 2ε/β.
+    options |= {"reg_lambda": 0, "gamma": 1e30, "n_estimators": 500, "init": 1}
+    model = jb.fit(squared, X, 0 * Y, method=langevin(100, gamma=0), **options)
+    f = np.array([stage[0] for stage in model.staged_predict(X[:1])])
+    assert np.var(f[1:] - 0.5 * f[:-1]) == pytest.approx(2 * 0.5 / 100, rel=0.2)
+
+
+def test_cyclic_boosting_fits_each_feature_in_turn():
+    method = cyclic(jb.methods.newton, max_depth=1)
+    model = jb.fit(squared, X, Y, method=method, n_estimators=7, reg_lambda=1, min_samples_leaf=1)
+    f = np.full(len(Y), model.f0)
+    for r, stage in enumerate(model.staged_predict(X)):
+        sides = [(X[:, r % 3] > cut).astype(int) for cut in range(11)]
+        trees = [(np.bincount(x, Y - f) / (np.bincount(x) + 1))[x] for x in sides]
+        f = f + 0.1 * max(trees, key=lambda tree: tree @ (Y - f))
+        np.testing.assert_allclose(stage, f, atol=1e-12)
+
+
+def test_sketchboost_splits_on_projected_gradients_and_fits_leaves_on_all():
+    y = np.digitize(Y, np.quantile(Y, [0.3, 0.7]))
+    options = {"multi_strategy": "multi_output_tree", "reg_lambda": 1, "n_estimators": 4, **STUMPS}
+    model = jb.fit(softmax, X, y, method=sketchboost(k=2), **options)
+    f = np.tile(model.f0, (len(y), 1))
+    for r, stage in enumerate(model.staged_predict(X, raw=True)):
+        with jax.enable_x64(True):
+            projection = np.asarray(jax.random.normal(round_key(0, r), (2, 3))) / np.sqrt(2)
+        p = np.exp(f) / np.exp(f).sum(1, keepdims=True)
+        g, h = p - np.eye(3)[y], p * (1 - p)
+        sketch = g @ projection.T
+        side = best_stump(
+            lambda node, sketch=sketch: np.sum(sketch[node].sum(0) ** 2) / (node.sum() + 1),
+            lambda node: node[0],
+        )
+        for node in (side, ~side):
+            f[node] -= 0.1 * g[node].sum(0) / (h[node].sum(0) + 1)
+        np.testing.assert_allclose(stage, f, atol=1e-10)

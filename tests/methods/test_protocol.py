@@ -96,9 +96,46 @@ def test_a_state_can_have_an_entry_for_each_row():
         ({"step": lambda p: full_step(p)._replace(state=0.5), "state": np.int32(1)}, "as a float"),
         ({"step": reporting(lambda round: {"rho": 2.0})}, "diagnostic named 'rho'"),
         ({"step": reporting(lambda round: {"train_loss": 2.0})}, "named 'train_loss'"),
+        ({"step": lambda p: p.take(jnp.ones(2))}, "step rule's rho"),
+        ({"sample": lambda r: r.g[:, :9]}, "sample rule must give a multiplier for each row"),
+        ({"grow": lambda task: None}, "grow rule must give a GrownTree"),
+        ({"grow": lambda task: task.grow(features=[0])}, "grow rule must give features as a mask"),
+        ({"grow": lambda task: task.grow()._replace(gain=1.0)}, "grow rule must give a tree and"),
+        ({"settings": {"size": "large"}}, "settings must be named numbers"),
         ({"state": "text"}, "state must be a pytree of numbers"),
     ],
 )
 def test_a_rules_misuse_is_named(rules, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit(**rules)
+
+
+def test_each_output_can_have_its_own_rho():
+    y, rho = np.digitize(Y, [-1, 1]), np.array([2, 0, 0.5])
+    options = {"n_estimators": 1, "eval_set": (X, y)}
+    model = fit(softmax, y, options, step=lambda proposal: proposal.take(rho))
+    plain = jb.fit(softmax, X, y, method="newton", n_estimators=1)
+    moves = [own.predict(X, raw=True) - own.f0 for own in (model, plain)]
+    assert_allclose(moves[0], rho * moves[1], atol=1e-12)
+    assert_allclose(model.history["valid_loss"], model.history["train_loss"])
+    assert_array_equal(model.history["output_rho"], [rho])
+
+
+@pytest.mark.parametrize("base", [jb.methods.auto, jb.methods.treeboost])
+def test_searched_leaves_follow_a_prepared_gradient(base):
+    def prepare(round):
+        return dataclasses.replace(round, g=jnp.clip(round.g, -0.5, 2))
+
+    method = dataclasses.replace(base, prepare=prepare)
+    model = jb.fit(squared, X, Y, method=method, n_estimators=1, reg_lambda=1)
+    leaf, g = model.leaf_indices(X)[:, 0], np.clip(model.f0 - Y, -0.5, 2)
+    assert_allclose(model.forest.value[:, 0], -np.bincount(leaf, g) / (np.bincount(leaf) + 1))
+
+
+def test_a_grow_rule_can_prune_a_tree():
+    def root_only(task):
+        grown = task.grow()
+        return grown._replace(tree=grown.tree._replace(n_splits=jnp.int32(1)))
+
+    stumps = jb.fit(squared, X, Y, method="newton", n_estimators=2, max_depth=1)
+    assert_allclose(fit(grow=root_only).predict(X), stumps.predict(X), atol=1e-12)

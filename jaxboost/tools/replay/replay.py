@@ -121,6 +121,8 @@ def _check_replayable(model: Model, loss: Loss, method: Method, weighted: bool) 
     exact = method.leaf is methods.exact_leaves
     refusals = {
         'base_learner="linear"': model.linear is not None,
+        'base_learner="linear_tree"': model.forest.has_linear_leaves,
+        "a drop or reweight rule, such as dart's": method.drop or method.reweight,
         "init_model": model.recipe.first_round > 0,
         "monotone_constraints": model.recipe.monotone,
         'the leaves of "treeboost" as vectors': exact and model.forest.width > 1,
@@ -149,13 +151,15 @@ def _problem(
     model: Model, method: Method, objective: Objective, reg_lambda: ArrayLike | None
 ) -> Problem:
     recipe, outputs = model.recipe, model.n_outputs
-    config = configure(method, recipe.line_search, recipe.hessian, recipe.multi_strategy, outputs)
+    config, settings = configure(method, recipe)
     if reg_lambda is None:
         lambda_w, lambda_h = _floats(recipe.lambda_w), _floats(recipe.lambda_h)
     else:
         lambda_w = lambda_h = _numbers("reg_lambda", reg_lambda, outputs, "output")
     seed = jnp.uint32(recipe.random_state)
-    return Problem(config, objective, TreeLearner(), lambda_w, lambda_h, seed)
+    row_index = jnp.arange(len(objective.weight), dtype=jnp.int32)
+    settings = jax.tree.map(_floats, settings)
+    return Problem(config, objective, TreeLearner(), lambda_w, lambda_h, seed, settings, row_index)
 
 
 def _sampler(recipe: Recipe, weight: Array) -> Sampler:
