@@ -21,10 +21,14 @@ if TYPE_CHECKING:
     from jaxboost.tools.diagnosis.check import check_loss
     from jaxboost.tools.diagnosis.report import LossReport
     from jaxboost.tools.estimators import JaxBoostClassifier, JaxBoostRegressor
+    from jaxboost.tools.plots.dependence import plot_partial_dependence
     from jaxboost.tools.plots.history import plot_history
     from jaxboost.tools.plots.loss import plot_loss
     from jaxboost.tools.plots.model import plot_importance, plot_tree
     from jaxboost.tools.replay.replay import replay
+    from jaxboost.tools.selection.autofit import autofit
+    from jaxboost.tools.selection.cv import CrossValidation, cv
+    from jaxboost.tools.selection.evaluate import evaluate
     from jaxboost.training.checkpoint import Checkpoint
     from jaxboost.training.fit import fit
     from jaxboost.training.metrics import Metric
@@ -34,6 +38,7 @@ _SUBMODULES = ("links", "losses", "methods")
 _MODULE_OF = {
     "Checkpoint": "training.checkpoint",
     "Comparison": "tools.comparison.result",
+    "CrossValidation": "tools.selection.cv",
     "Dataset": "training.dataset",
     "JaxBoostClassifier": "tools.estimators",
     "JaxBoostRegressor": "tools.estimators",
@@ -43,14 +48,18 @@ _MODULE_OF = {
     "Metric": "training.metrics",
     "Model": "model.model",
     "TrainingError": "errors",
+    "autofit": "tools.selection.autofit",
     "check_loss": "tools.diagnosis.check",
     "compare": "tools.comparison.compare",
+    "cv": "tools.selection.cv",
+    "evaluate": "tools.selection.evaluate",
     "fit": "training.fit",
     "fit_cart": "tools.cart",
     "load": "model.model",
     "plot_history": "tools.plots.history",
     "plot_importance": "tools.plots.model",
     "plot_loss": "tools.plots.loss",
+    "plot_partial_dependence": "tools.plots.dependence",
     "plot_tree": "tools.plots.model",
     "replay": "tools.replay.replay",
 }
@@ -58,6 +67,7 @@ _MODULE_OF = {
 __all__ = [
     "Checkpoint",
     "Comparison",
+    "CrossValidation",
     "Dataset",
     "JaxBoostClassifier",
     "JaxBoostRegressor",
@@ -67,8 +77,11 @@ __all__ = [
     "Metric",
     "Model",
     "TrainingError",
+    "autofit",
     "check_loss",
     "compare",
+    "cv",
+    "evaluate",
     "fit",
     "fit_cart",
     "links",
@@ -78,6 +91,7 @@ __all__ = [
     "plot_history",
     "plot_importance",
     "plot_loss",
+    "plot_partial_dependence",
     "plot_tree",
     "replay",
 ]

@@ -13,7 +13,7 @@ from sklearn.metrics import mean_squared_error, r2_score
 import jaxboost as jb
 from jaxboost.data.rows import Rows
 from jaxboost.tools.comparison.result import Trial
-from jaxboost.tools.comparison.splits import random_splits
+from jaxboost.tools.selection.splits import random_splits
 
 rng = np.random.default_rng(0)
 X = rng.normal(size=(200, 3))

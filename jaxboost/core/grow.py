@@ -72,7 +72,7 @@ class TreeGrower:
     seed: Array
     feature_rank: Array  # int32[features]: numbers those that sampling may drop; −1 for the others
     feature_counts: Array  # int32[3]: how many there are, in a tree's sample, and in a node's
-    monotone: Array | None  # [features]: +1, −1 or 0
+    monotone: Array | None  # [outputs or 1, features]: +1, −1 or 0
     interactions: Array | None  # bool[sets, features]: a path uses features of one set only
     kernels: Kernels = dataclasses.field(metadata={"static": True})
     best_first: bool = dataclasses.field(metadata={"static": True})
@@ -84,6 +84,8 @@ class TreeGrower:
     def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> GrownTree:
         """Tree k of round `index`. Rows that are not `sampled` must have g = curvature = 0."""
         kernels, seed = self.kernels, fold_in(fold_in(fold_in(self.seed, index), 1), k)
+        if self.monotone is not None and len(self.monotone) > len(criterion.g):
+            self = dataclasses.replace(self, monotone=self.monotone[k][None])
         order, size = kernels.select_rows(sampled)
         count = kernels.psum(size)
         values, constraints, smoothing = self.scaled_to(criterion, count)
@@ -220,8 +222,8 @@ class TreeGrower:
 
         bounds, sets, feature = parents.bounds, parents.sets, splits.condition.feature
         if bounds is not None and self.monotone is not None and splits.middle is not None:
-            rises = self.monotone[feature] * jnp.where(right, 1, -1)
-            bounds = bounds.of_child(rises[:, None], splits.middle)
+            rises = self.monotone[:, feature] * jnp.where(right, 1, -1)
+            bounds = bounds.of_child(rises.T, splits.middle)
         if sets is not None and self.interactions is not None:
             sets &= self.interactions[:, feature].T
         return Nodes(

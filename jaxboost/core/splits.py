@@ -19,7 +19,7 @@ class SplitConstraints(NamedTuple):
     gamma: Array
     rounding_gain: Array  # what a node with no gradient can seem to gain, from rounding
     category_cost: Array  # counted against a feature for each category past two, when they compete
-    monotone: Array | None  # [features]: +1, −1 or 0
+    monotone: Array | None  # [outputs or 1, features]: +1, −1 or 0
 
 
 class Splits(NamedTuple):
@@ -108,7 +108,8 @@ def score_cuts(
         for _, _, C in map(criterion.unpack, (left, right)):
             allowed &= sum(C) >= len(C) * constraints.min_curvature
         if constraints.monotone is not None:
-            allowed &= jnp.all(constraints.monotone[feature] * (right_value - left_value) >= 0, 0)
+            rise = right_value - left_value
+            allowed &= jnp.all(constraints.monotone[:, feature] * rise >= 0, 0)
         own = jnp.where(allowed, left_score + right_score, -jnp.inf)
         return lax.dynamic_update_slice_in_dim(scores, own, first, axis=0)
 

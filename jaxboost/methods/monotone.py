@@ -16,13 +16,14 @@ from jaxboost.kernels.layout import Tree
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class MonotoneLearner(TreeLearner):
-    monotone: Array  # [features]: +1, −1 or 0
+    monotone: Array  # [outputs or 1, features]: +1, −1 or 0
 
     def fit(self, method: Method, round: Round, leaves: Leaves) -> Array:
         values = super().fit(method, round, leaves)
         by_tree = values.reshape(len(leaves.weight), -1, leaves.capacity)
-        each = leaves.trees.tree, by_tree, leaves.weight
-        return lax.map(lambda one: enforce(*one, self.monotone), each).reshape(values.shape)
+        directions = self.monotone.at[round.outputs].get(mode="clip")
+        each = leaves.trees.tree, by_tree, leaves.weight, directions.reshape(*by_tree.shape[:2], -1)
+        return lax.map(lambda one: enforce(*one), each).reshape(values.shape)
 
 
 class Subtrees(NamedTuple):
@@ -39,14 +40,15 @@ def enforce(tree: Tree, values: Array, weight: Array, monotone: Array) -> Array:
     """Clips values [outputs, leaves] so that a level separates the sides of each constrained split.
 
     The level is the node's mean, moved to where it clips least. Leaves in order do not change.
+    `monotone` is [outputs, features].
     """
 
     def merge(i: Array, under: Subtrees) -> Subtrees:
         split = tree.n_splits - 1 - i
         left, right = tree.parent[split], split + 1
-        rises = monotone[tree.condition.feature[split]] > 0
-        top_of_lower = under.most[jnp.where(rises, left, right)]
-        bottom_of_upper = under.least[jnp.where(rises, right, left)]
+        rises = monotone[:, tree.condition.feature[split]] > 0
+        top_of_lower = jnp.where(rises, under.most[left], under.most[right])
+        bottom_of_upper = jnp.where(rises, under.least[right], under.least[left])
         weighted_sum = under.weighted_sum.at[left].add(under.weighted_sum[right])
         weight = under.weight.at[left].add(under.weight[right])
         gap = jnp.sort(jnp.stack([top_of_lower, bottom_of_upper]), axis=0)
@@ -60,7 +62,7 @@ def enforce(tree: Tree, values: Array, weight: Array, monotone: Array) -> Array:
     def narrow(split: Array, bounds: Bounds) -> Bounds:
         children = jnp.stack([tree.parent[split], split + 1])
         parent = Bounds(bounds.low[children[0]], bounds.high[children[0]])
-        rises = monotone[tree.condition.feature[split]] * jnp.array([[-1], [1]])
+        rises = monotone[:, tree.condition.feature[split]] * jnp.array([[-1], [1]])
         low, high = parent.of_child(rises, jnp.clip(levels[split], *parent))
         return Bounds(bounds.low.at[children].set(low), bounds.high.at[children].set(high))
 

@@ -7,6 +7,7 @@ from jaxboost.core.grow import GrownTree
 from jaxboost.core.learner import Grower
 from jaxboost.core.round import Problem, State, begin_round
 from jaxboost.core.sampling import Sample
+from jaxboost.methods.output_rates import shared
 
 
 def grow_in_turn(
@@ -24,6 +25,7 @@ def grow_in_turn(
         tree = grower.grow(method.split(own), sample.rows, state.index, k)
         basis = learner.basis(own, jax.tree.map(lambda x: x[None], tree))
         values = learner.fit(method, own, basis)
-        return scores + own.pad_outputs(basis.spread(rate * values)), (tree, values)
+        change = basis.spread(rate * shared(own, values))
+        return scores + own.pad_outputs(change), (tree, values)
 
     return lax.scan(fit_output, round.scores, round.outputs)[1]

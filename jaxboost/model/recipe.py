@@ -14,7 +14,7 @@ class Recipe:
     line_search: bool
     multi_strategy: str
     hessian: str
-    reg_lambda: float | None  # as given
+    reg_lambda: float | None  # as given, or the mean if it was given for each output
     lambda_w: np.ndarray  # [outputs], as used
     lambda_h: np.ndarray
     given_init: bool

@@ -1,9 +1,8 @@
 """scikit-learn estimators on top of `fit`."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Self
+from typing import ClassVar, NamedTuple, Self
 
 import cloudpickle
 import narwhals.stable.v2 as nw
@@ -12,42 +11,67 @@ from jax import Array
 from jax.sharding import Mesh
 from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
+from scipy.special import log_expit, log_softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, check_array, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import assert_all_finite, check_is_fitted, validate_data
 
 from jaxboost import losses
+from jaxboost.checks import check_choice, check_integer, check_number
+from jaxboost.core.objective import PyTree
 from jaxboost.data.alignment import check_aligned
+from jaxboost.data.rows import Rows, read_weights
 from jaxboost.data.schema import ClassLabel, from_native
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
+from jaxboost.tools.selection.autofit import autofit
+from jaxboost.tools.selection.data import SplittableData
+from jaxboost.tools.selection.evaluate import evaluate
+from jaxboost.tools.selection.splits import random_holdout
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.devices import devices_for
-from jaxboost.training.fit import fit
+from jaxboost.training.fit import fit, named_sets
 from jaxboost.training.history import Info
-from jaxboost.training.metrics import Metric
-from jaxboost.training.options import Columns
+from jaxboost.training.metrics import Metrics
+from jaxboost.training.options import DATA_OPTIONS, Columns, Options, PerOutput
+from jaxboost.training.scorer_names import probabilities
+from jaxboost.training.setup import about_eval_set
+
+
+class _Task(NamedTuple):
+    """What comes with the rows, as the loss reads it."""
+
+    y: object
+    sample_weight: ArrayLike | None
+    eval_set: object
 
 
 @dataclasses.dataclass(eq=False, repr=False)
 class _Booster(BaseEstimator):
-    """The parameters are the options of `fit`, but for those that come with the rows."""
+    """The options of `fit`, but for those that come with the rows; then the estimators' own."""
+
+    # Under scikit-learn's metadata routing, a model that trains with these needs them to score.
+    __metadata_request__fit: ClassVar = {"base_margin": True, "group": True}
+    __metadata_request__score: ClassVar = {"base_margin": True, "group": True}
+    __metadata_request__predict: ClassVar = {"base_margin": True}
 
     loss: Loss | Callable[..., Array] | None = None
     _: dataclasses.KW_ONLY
     method: str | Method = "auto"
     line_search: bool = False
     n_estimators: int = 100
-    learning_rate: float | Callable[[int], ArrayLike] = 0.1
+    learning_rate: PerOutput | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
     grow_policy: str | None = None
     min_samples_leaf: int | None = None
     min_child_weight: float = 0
     min_equivalent_samples: float = 0
-    reg_lambda: float | None = None
+    reg_lambda: PerOutput | None = None
     reg_alpha: float = 0
     max_delta_step: float = 0
     gamma: float = 0
@@ -57,9 +81,9 @@ class _Booster(BaseEstimator):
     keep_features: Columns = ()
     max_bins: int = 255
     categorical_features: Columns | None = None
-    monotone_constraints: Mapping[int | str, int] | None = None
+    monotone_constraints: Mapping[int | str, int | Sequence[int]] | None = None
     interaction_constraints: Sequence[Columns] | None = None
-    metric: Callable[..., float] | Metric | None = None
+    metric: Metrics | None = None
     early_stopping_rounds: int | None = None
     target_loss: float | None = None
     init: ArrayLike | None = None
@@ -73,6 +97,10 @@ class _Booster(BaseEstimator):
     random_state: int | np.random.RandomState | None = 0
     callbacks: Sequence[Callable[[Info], bool | None]] = ()
     verbose: bool | None = None
+    validation_fraction: float | None = None
+    scoring: str | None = None
+    autofit: bool = False
+    time_limit: float | None = None
 
     def fit(
         self,
@@ -92,14 +120,42 @@ class _Booster(BaseEstimator):
                 X=X, y=y, sample_weight=sample_weight, base_margin=base_margin, group=group
             )
             validate_data(self, X, y, skip_check_array=True)
-            loss, y, eval_set = self._task(y, eval_set)
-        options = self.get_params(deep=False) | {"loss": loss}
+            self._check_own_parameters()
+            y, sample_weight, eval_set = self._task(y, sample_weight, eval_set)
+            loss = self._loss()
+        names = {field.name for field in dataclasses.fields(Options)}
+        options = {name: x for name, x in self.get_params(deep=False).items() if name in names}
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
             seed = check_random_state(self.random_state).randint(2**31 - 1)
             options["random_state"] = int(devices.concatenate(np.array([seed]))[0])
         options |= {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
-        self.model_ = self._finish(fit(X=X, y=y, eval_set=eval_set, **options))
+        options["eval_set"] = eval_set
+        if self.autofit:
+            fixed = {name: x for name, x in options.items() if not _is_default(name, x)}
+            model = autofit(loss, X, y, time_limit=self.time_limit, **fixed)
+        elif self.validation_fraction is not None and eval_set is None:
+            model = _fit_with_holdout(loss, X, y, self.validation_fraction, options)
+        else:
+            model = fit(loss, X, y, **options)
+        self.model_ = self._finish(model)
         return self
+
+    def score(
+        self,
+        X: object,
+        y: object,
+        sample_weight: ArrayLike | None = None,
+        *,
+        base_margin: ArrayLike | None = None,
+        group: ArrayLike | None = None,
+    ) -> float:
+        """R² for a regressor, accuracy for a classifier; with scoring="loss", −(the mean loss)."""
+        check_aligned(X=X, y=y, sample_weight=sample_weight)
+        if self.scoring is None:
+            return self._usual_score(X, y, sample_weight, base_margin)
+        model, X, y = self._fitted(), self._checked(X), self._targets(y)
+        given = {"sample_weight": sample_weight, "base_margin": base_margin, "group": group}
+        return -evaluate(self._loss(), model, X, y, **given)
 
     @property
     def n_estimators_(self) -> int:
@@ -131,10 +187,37 @@ class _Booster(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.categorical = True
+        tags.input_tags.string = True
         return tags
 
-    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
-        """The loss, with y and the validation set as that loss reads them."""
+    def _check_own_parameters(self) -> None:
+        check_choice("scoring", self.scoring, (None, "loss"))
+        check_choice("autofit", self.autofit, (False, True))
+        if self.time_limit is not None and not self.autofit:
+            raise ValueError("time_limit needs autofit=True.")
+        if self.validation_fraction is None:
+            return
+        if check_number("validation_fraction", self.validation_fraction, 0, 1, strict=True) == 1:
+            raise ValueError("validation_fraction must be under 1, to leave rows to train on.")
+        if self.autofit:
+            raise ValueError("autofit=True makes its own folds, so leave out validation_fraction.")
+        if devices_for(self.mesh).n_processes > 1:
+            raise ValueError("validation_fraction splits the rows of one process. Pass eval_set.")
+
+    def _task(self, y: object, sample_weight: ArrayLike | None, eval_set: object) -> _Task:
+        return _Task(self._targets(y), sample_weight, eval_set)
+
+    def _loss(self) -> Loss:
+        raise NotImplementedError
+
+    def _targets(self, y: object) -> object:
+        """y as the loss reads it."""
+        raise NotImplementedError
+
+    def _usual_score(
+        self, X: object, y: object, sample_weight: ArrayLike | None, base_margin: ArrayLike | None
+    ) -> float:
         raise NotImplementedError
 
     def _finish(self, model: Model) -> Model:
@@ -157,8 +240,13 @@ class JaxBoostRegressor(RegressorMixin, _Booster):
     """Boosted trees for any JAX loss, as a scikit-learn regressor.
 
     Args:
-        loss: `loss(y, f)` or a `Loss`; None is squared error. The other parameters are the options
-            of `jb.fit`.
+        loss: `loss(y, f)` or a `Loss`; None is squared error.
+        validation_fraction: the share of the rows to hold out, where `fit` gets no `eval_set`.
+        scoring: "loss" makes `score` minus the mean loss, so that a search minimises it.
+        autofit, time_limit: whether to train by `jb.autofit`, which then holds fixed the
+            parameters that differ from their defaults.
+
+    The other parameters are the options of `jb.fit`.
 
     Attributes:
         model_: the fitted `Model`.
@@ -174,30 +262,48 @@ class JaxBoostRegressor(RegressorMixin, _Booster):
         """The predictions after each round."""
         return self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
 
-    def score(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> float:
-        """R² of the predictions, whatever the loss."""
-        check_aligned(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+    score = _Booster.score  # which the mixin's would hide
 
-    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
-        if self.loss is None:
-            return losses.squared(), column_or_1d(y, warn=True), eval_set
-        return as_loss(self.loss), y, eval_set
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = isinstance(self.loss, Loss) and self.loss.n_outputs > 1
+        return tags
+
+    def _loss(self) -> Loss:
+        return losses.squared() if self.loss is None else as_loss(self.loss)
+
+    def _targets(self, y: object) -> object:
+        return column_or_1d(y, warn=True) if self.loss is None else y
+
+    def _usual_score(
+        self, X: object, y: object, sample_weight: ArrayLike | None, base_margin: ArrayLike | None
+    ) -> float:
+        return r2_score(y, self.predict(X, base_margin=base_margin), sample_weight=sample_weight)
 
 
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
 class JaxBoostClassifier(ClassifierMixin, _Booster):
     """Boosted trees for any JAX loss, as a scikit-learn classifier.
 
     Args:
         loss: `loss(y, f)` or a `Loss`; None is the log loss. It sees y as 0…K−1, the label's place
             in `classes_`. A bare function gets one score and the sigmoid link for two classes, and
-            K scores and the softmax link for more. The other parameters are the options of
-            `jb.fit`.
+            K scores and the softmax link for more.
+        class_weight: "balanced", or a dict from label to weight. It multiplies the weights of the
+            training and the validation rows.
+
+    The other parameters are as in `JaxBoostRegressor`.
 
     Attributes:
         classes_: the labels, sorted.
         model_: the fitted `Model`.
     """
+
+    __metadata_request__predict_proba: ClassVar = {"base_margin": True}
+    __metadata_request__predict_log_proba: ClassVar = {"base_margin": True}
+    __metadata_request__decision_function: ClassVar = {"base_margin": True}
+
+    class_weight: str | Mapping[object, float] | None = None
 
     def predict(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """The likeliest labels."""
@@ -205,7 +311,16 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
 
     def predict_proba(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Probabilities `(n, K)`, in the order of `classes_`."""
-        return _probabilities(self._fitted().predict(self._checked(X), base_margin=base_margin))
+        model = self._fitted()
+        return probabilities(model.predict(self._checked(X), base_margin=base_margin), model.link)
+
+    def predict_log_proba(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
+        """Their logarithms, which stay finite where a probability rounds to 0."""
+        model = self._fitted()
+        scores = model.predict(self._checked(X), raw=True, base_margin=base_margin)
+        if scores.ndim == 1:
+            return log_expit(np.column_stack([-scores, scores]))
+        return log_softmax(log_expit(scores) if model.link == "sigmoid" else scores, axis=1)
 
     def decision_function(self, X: object, *, base_margin: ArrayLike | None = None) -> np.ndarray:
         """Raw scores `(n, K)`; for two classes `(n,)`, positive in favour of `classes_[1]`."""
@@ -216,22 +331,34 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
         self, X: object, *, base_margin: ArrayLike | None = None
     ) -> Iterator[np.ndarray]:
         """The labels after each round."""
+        return map(self._labels, self.staged_decision_function(X, base_margin=base_margin))
+
+    def staged_decision_function(
+        self, X: object, *, base_margin: ArrayLike | None = None
+    ) -> Iterator[np.ndarray]:
+        """The raw scores after each round."""
         stages = self._fitted().staged_predict(self._checked(X), raw=True, base_margin=base_margin)
-        return map(self._labels, map(_decision, stages))
+        return map(_decision, stages)
 
     def staged_predict_proba(
         self, X: object, *, base_margin: ArrayLike | None = None
     ) -> Iterator[np.ndarray]:
         """The probabilities after each round."""
         stages = self._fitted().staged_predict(self._checked(X), base_margin=base_margin)
-        return map(_probabilities, stages)
+        return (probabilities(stage, self.model_.link) for stage in stages)
 
-    def score(self, X: object, y: object, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy of the predicted labels."""
-        check_aligned(X=X, y=y, sample_weight=sample_weight)
-        return super().score(X, y, sample_weight)
+    score = _Booster.score  # which the mixin's would hide
 
-    def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
+    def _loss(self) -> Loss:
+        return _class_loss(self.loss, len(self.classes_))
+
+    def _usual_score(
+        self, X: object, y: object, sample_weight: ArrayLike | None, base_margin: ArrayLike | None
+    ) -> float:
+        labels = self.predict(X, base_margin=base_margin)
+        return accuracy_score(y, labels, sample_weight=sample_weight)
+
+    def _task(self, y: object, sample_weight: ArrayLike | None, eval_set: object) -> _Task:
         labels = column_or_1d(y, warn=True)
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -246,35 +373,79 @@ class JaxBoostClassifier(ClassifierMixin, _Booster):
                 "or more."
             )
         codes = np.searchsorted(self.classes_, local)[codes]
-        return _class_loss(self.loss, len(self.classes_)), codes, self._encode_eval_set(eval_set)
+        by_class = self._class_weights(codes, sample_weight)
+        sets = {
+            name: self._encoded(name, own, by_class) for name, own in named_sets(eval_set).items()
+        }
+        return _Task(codes, _weighted(sample_weight, by_class, codes), sets or None)
+
+    def _class_weights(
+        self, codes: np.ndarray, sample_weight: ArrayLike | None
+    ) -> np.ndarray | None:
+        if self.class_weight is None:
+            return None
+        if isinstance(self.class_weight, Mapping):
+            given = dict(self.class_weight)
+            return compute_class_weight(given, classes=self.classes_, y=self.classes_)
+        check_choice("class_weight, if it is no dict,", self.class_weight, ("balanced",))
+        weight = None if sample_weight is None else read_weights(sample_weight, len(codes))
+        totals = np.bincount(codes, weight, len(self.classes_))
+        totals = devices_for(self.mesh).concatenate(totals[None]).sum(0)
+        return totals[totals > 0].mean() / np.where(totals > 0, totals, totals.max())
 
     def _finish(self, model: Model) -> Model:
         schema = dataclasses.replace(model.schema, classes=_class_labels(self.classes_))
         return dataclasses.replace(model, schema=schema)
 
-    def _encode_eval_set(self, eval_set: object) -> object:
-        if isinstance(eval_set, Dataset):
-            eval_set = copy.copy(eval_set)
-            codes = self._codes(eval_set.rows.y)
-            eval_set.rows = dataclasses.replace(eval_set.rows, y=codes, y_fields=None)
-        elif isinstance(eval_set, tuple | list) and len(eval_set) == 2:
-            check_aligned(**{"eval_set[0]": eval_set[0], "eval_set[1]": eval_set[1]})
-            return eval_set[0], self._codes(eval_set[1])
+    def _encoded(self, name: str, eval_set: object, by_class: np.ndarray | None) -> object:
+        """A validation set with codes in place of its labels, and with the classes' weights."""
+        with about_eval_set(name):
+            if isinstance(eval_set, Dataset):
+                rows, codes = eval_set.rows, self._targets(eval_set.rows.y)
+                weight = _weighted(rows.weight, by_class, codes)
+                return Rows.of(rows.table, codes, weight, rows.margin, rows.group)
+            if isinstance(eval_set, tuple | list) and len(eval_set) == 2:
+                check_aligned(**{"eval_set[0]": eval_set[0], "eval_set[1]": eval_set[1]})
+                codes = self._targets(eval_set[1])
+                return Rows.of(eval_set[0], codes, _weighted(None, by_class, codes))
         return eval_set
 
-    def _codes(self, y: object) -> np.ndarray:
+    def _targets(self, y: object) -> np.ndarray:
         code = {label: k for k, label in enumerate(self.classes_.tolist())}
         labels = column_or_1d(y).tolist()
         if unknown := set(labels) - code.keys():
             raise ValueError(
-                f"eval_set has labels that y lacks: {sorted(unknown, key=str)}. Drop those rows, "
-                "or stratify the split."
+                f"The held-out rows have labels that y lacks: {sorted(unknown, key=str)}. Drop "
+                "those rows, or stratify the split."
             )
         return np.array([code[label] for label in labels])
 
     def _labels(self, decision: np.ndarray) -> np.ndarray:
         codes = decision.argmax(1) if decision.ndim == 2 else (decision > 0).astype(int)
         return self.classes_[codes]
+
+
+def _is_default(name: str, value: object) -> bool:
+    default = getattr(Options, name)
+    return value is default or (type(value) is type(default) and value == default)
+
+
+def _fit_with_holdout(
+    loss: Loss, X: object, y: object, fraction: float, options: dict[str, PyTree]
+) -> Model:
+    data = SplittableData.of(X, y, options)
+    seed = check_integer("random_state", options["random_state"], 0, 2**32 - 1)
+    train, valid = random_holdout(data.rows, fraction, seed)
+    others = {name: x for name, x in options.items() if name not in DATA_OPTIONS}
+    return fit(loss, data.dataset(train, options), **others | {"eval_set": data.take(valid)})
+
+
+def _weighted(
+    weight: ArrayLike | None, by_class: np.ndarray | None, codes: np.ndarray
+) -> ArrayLike | None:
+    if by_class is None:
+        return weight
+    return by_class[codes] * (1 if weight is None else read_weights(weight, len(codes)))
 
 
 def _as_table(X: object, estimator: BaseEstimator) -> object:
@@ -325,10 +496,3 @@ def _class_loss(given: Loss | Callable[..., Array] | None, n_classes: int) -> Lo
 
 def _decision(scores: np.ndarray) -> np.ndarray:
     return scores[:, 1] - scores[:, 0] if scores.shape[1:] == (2,) else scores
-
-
-def _probabilities(predictions: np.ndarray) -> np.ndarray:
-    """One sigmoid for each class, as in one-against-the-rest, need not sum to 1."""
-    if predictions.ndim == 1:
-        return np.column_stack([1 - predictions, predictions])
-    return predictions / predictions.sum(1, keepdims=True)

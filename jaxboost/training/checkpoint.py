@@ -158,7 +158,7 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         return rows.y, rows.weight, rows.margin, rows.group
 
     data, rounds, model, loss = setup.data, setup.rounds, setup.model, setup.train.binder.loss
-    devices, valid = rounds.run.devices, setup.valid and setup.valid.rows
+    devices, valid = rounds.run.devices, [(name, x.rows) for name, x in setup.valid.items()]
     settings = options.settings()
     del settings["n_estimators"], settings["learning_rate"]  # the rounds saved are checked on these
     binned = options.base_learner == "tree"
@@ -175,7 +175,9 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         "method's rules": "" if is_named(options.rules) else rounds.method_digest(),
         "method's state": arrays_digest(method_state),
         "method's settings": arrays_digest(settings_of(options.rules)),
-        "eval_set": arrays_digest(valid and (data.schema.encode(valid.table), per_row(valid))),
+        "eval_set": arrays_digest(
+            [(name, data.schema.encode(rows.table), per_row(rows)) for name, rows in valid]
+        ),
         "init_model": arrays_digest(
             (
                 model.forest.value,

@@ -36,11 +36,14 @@ def _check_monotone(model: Model, directions: np.ndarray) -> None:
         )
     least, most = forest.shrunk_values(), forest.shrunk_values()
     for tree, first in enumerate(forest.offsets[:-1].tolist()):
+        own = directions.take(forest.output[tree] + np.arange(forest.width), axis=0, mode="clip")
         for s in reversed(range(forest.n_splits[tree])):
             left, right = first + tree + forest.parent[first + s], first + tree + s + 1
             feature = forest.feature[first + s]
-            lower, upper = (left, right) if directions[feature] > 0 else (right, left)
-            if directions[feature] and (most[lower] > least[upper]).any():
+            overlaps = np.where(
+                own[:, feature] > 0, most[left] > least[right], most[right] > least[left]
+            )
+            if np.any(overlaps & (own[:, feature] != 0)):
                 raise ValueError(
                     f"monotone_constraints names {model.schema.labels[feature]!r}, but init_model's "
                     "trees do not obey it, so neither would the result. Train the first model with "

@@ -1,7 +1,8 @@
 """The entry point."""
 
+import contextlib
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import jax
 import numpy as np
@@ -11,7 +12,7 @@ from jax.typing import DTypeLike
 from numpy.typing import ArrayLike
 
 from jaxboost.core.method import Method
-from jaxboost.data.rows import Rows
+from jaxboost.data.rows import Rows, target_arrays
 from jaxboost.forking import forked_after_jax_started
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.model.model import Model
@@ -21,9 +22,9 @@ from jaxboost.training.devices import Devices, devices_for
 from jaxboost.training.history import Info
 from jaxboost.training.initialize import new_runner
 from jaxboost.training.loop import Loop
-from jaxboost.training.metrics import Metric
-from jaxboost.training.options import DATA_OPTIONS, Columns, Options
-from jaxboost.training.setup import about_eval_set, prepare
+from jaxboost.training.metrics import Metrics
+from jaxboost.training.options import DATA_OPTIONS, Columns, Options, PerOutput
+from jaxboost.training.setup import Setup, about_eval_set, prepare
 
 RATES_COMPARED = 1000  # between processes; a later difference shows in their trees
 
@@ -36,14 +37,14 @@ def fit(
     method: str | Method = "auto",
     line_search: bool = False,
     n_estimators: int = 100,
-    learning_rate: float | Callable[[int], ArrayLike] = 0.1,
+    learning_rate: PerOutput | Callable[[int], ArrayLike] = 0.1,
     max_depth: int | str | None = "auto",
     max_leaves: int | None = None,
     grow_policy: str | None = None,
     min_samples_leaf: int | None = None,
     min_child_weight: float = 0,
     min_equivalent_samples: float = 0,
-    reg_lambda: float | None = None,
+    reg_lambda: PerOutput | None = None,
     reg_alpha: float = 0,
     max_delta_step: float = 0,
     gamma: float = 0,
@@ -53,13 +54,13 @@ def fit(
     keep_features: Columns = (),
     max_bins: int = 255,
     categorical_features: Columns | None = None,
-    monotone_constraints: Mapping[int | str, int] | None = None,
+    monotone_constraints: Mapping[int | str, int | Sequence[int]] | None = None,
     interaction_constraints: Iterable[Columns] | None = None,
     sample_weight: ArrayLike | None = None,
     base_margin: ArrayLike | None = None,
     group: ArrayLike | None = None,
     eval_set: object = None,
-    metric: Callable[..., float] | Metric | None = None,
+    metric: Metrics | None = None,
     early_stopping_rounds: int | None = None,
     target_loss: float | None = None,
     init: ArrayLike | None = None,
@@ -84,7 +85,7 @@ def fit(
         method: "auto", "gradient", "hybrid", "newton", "treeboost", "natural", or a `Method`.
         line_search: whether to search the step ρ in each round.
         n_estimators: the number of rounds.
-        learning_rate: a number, or a schedule over the rounds from 0.
+        learning_rate: a number, one for each output, or a schedule over the rounds from 0.
         max_depth: "auto" is 6, or no limit if `max_leaves` is set. None is no limit.
         max_leaves: the most leaves in a tree.
         grow_policy: "depthwise", "lossguide" (best-first), or "symmetric", with one test for each
@@ -92,7 +93,7 @@ def fit(
         min_samples_leaf: None is n // 100, kept within 1 to 20.
         min_child_weight: the least split curvature in a leaf.
         min_equivalent_samples: the same, in units of the round's mean row.
-        reg_lambda: λ. None is one typical row's worth.
+        reg_lambda: λ, or one for each output. None is one typical row's worth.
         reg_alpha: α, an L1 penalty on the leaves.
         max_delta_step: the largest size of a leaf before shrinkage; 0 is no limit.
         gamma: γ, which is taken off each split's gain.
@@ -102,14 +103,15 @@ def fit(
         keep_features: columns that are in every such sample.
         max_bins: for a numeric feature, up to 65,535.
         categorical_features: more columns to treat as categories.
-        monotone_constraints: a dict from column to +1 or -1.
+        monotone_constraints: a dict from column to +1 or -1, or to one for each output.
         interaction_constraints: lists of columns that may share a path.
         sample_weight: one weight for each row.
         base_margin: an offset to the raw scores.
         group: each row's group id, for a loss with `over="group"`.
-        eval_set: `(X, y)` or a `Dataset`, to validate on.
-        metric: `metric(y, prediction)` on `eval_set`, or a `Metric`.
-        early_stopping_rounds: patience on the metric, or else on the validation loss.
+        eval_set: `(X, y)` or a `Dataset` to validate on, or a dict of them by name.
+        metric: `metric(y, prediction)` on `eval_set`, a `Metric` or the name of a scikit-learn
+            scorer; or a dict of them by name.
+        early_stopping_rounds: patience on the first validation set's first metric, or its loss.
         target_loss: stop once the training loss is at or under this.
         init: your own f0.
         init_model: a model to add rounds to.
@@ -146,6 +148,20 @@ def train(
     report_seconds: Callable[[float], object] | None = None,
 ) -> Model:
     """`fit`. `report_seconds` is told how long the rounds took, without tracing or compiling."""
+    with own_devices(given):
+        options = Options.of(given)
+        setup = set_up(as_loss(loss), X, y, options)
+        loop, began = Loop(setup, options), time.perf_counter()
+        try:
+            return loop.run()
+        finally:
+            if report_seconds is not None:
+                report_seconds(time.perf_counter() - began - setup.rounds.run.compile_seconds)
+
+
+@contextlib.contextmanager
+def own_devices(given: Mapping[str, object]) -> Iterator[None]:
+    """What all training runs under."""
     if forked_after_jax_started():
         raise RuntimeError(
             "jaxboost cannot train in a process that was forked after JAX had started, since JAX "
@@ -153,22 +169,36 @@ def train(
         )
     # Our arrays must stay off any mesh that the caller has set for their own.
     with jax.set_mesh(None), devices_for(given.get("mesh")).failing_together():
-        loss, options = as_loss(loss), Options.of(given)
-        run = new_runner(options.backend, options.mesh)
+        yield
+
+
+def set_up(loss: Loss, X: object, y: object, options: Options) -> Setup:
+    """Everything before the first round."""
+    options.check_outputs(loss.n_outputs)
+    run = new_runner(options.backend, options.mesh)
+    if run.devices.n_processes > 1:
+        _agree_on_options(loss, X, options)
+    data = _training_data(X, y, options, run.devices)
+    valid = {
+        name: _valid_rows(name, eval_set, data.rows)
+        for name, eval_set in named_sets(options.eval_set).items()
+    }
+    with jax.enable_x64(True):
         if run.devices.n_processes > 1:
-            _agree_on_options(loss, X, options)
-        data = _training_data(X, y, options, run.devices)
-        valid = _valid_rows(options.eval_set, data.rows)
-        with jax.enable_x64(True):
-            if run.devices.n_processes > 1:
-                valid = _agree_on_targets(loss, data.rows, valid, options)
-            setup = prepare(loss, data, valid, options, run)
-        loop, began = Loop(setup, options), time.perf_counter()
-        try:
-            return loop.run()
-        finally:
-            if report_seconds is not None:
-                report_seconds(time.perf_counter() - began - run.compile_seconds)
+            valid = _agree_on_targets(loss, data.rows, valid, options)
+        return prepare(loss, data, valid, options, run)
+
+
+def named_sets(eval_set: object) -> dict[str, object]:
+    """The validation sets by name. One that is given alone is named "valid"."""
+    if not isinstance(eval_set, Mapping):
+        return {} if eval_set is None else {"valid": eval_set}
+    if not eval_set or not all(isinstance(name, str) for name in eval_set):
+        raise TypeError(
+            'A dict as eval_set needs one or more names, as in {"valid": (X, y)}; it has the keys '
+            f"{list(eval_set)}."
+        )
+    return dict(eval_set)
 
 
 def _training_data(X: object, y: object, options: Options, devices: Devices) -> Dataset:
@@ -186,22 +216,33 @@ def _training_data(X: object, y: object, options: Options, devices: Devices) -> 
     return X.for_fit(schema, devices)
 
 
-def _valid_rows(eval_set: object, train: Rows) -> Rows | None:
-    if eval_set is None:
-        return None
-    with about_eval_set():
-        if isinstance(eval_set, Dataset):
-            rows = eval_set.rows
+def _valid_rows(name: str, eval_set: object, train: Rows) -> Rows:
+    with about_eval_set(name):
+        if isinstance(eval_set, Dataset | Rows):
+            rows = eval_set.rows if isinstance(eval_set, Dataset) else eval_set
         elif isinstance(eval_set, tuple | list) and len(eval_set) == 2:
             rows = Rows.of(*eval_set)
         else:
-            raise TypeError("it must be one pair (X, y), or a jb.Dataset.")
+            raise TypeError(
+                'it must be one pair (X, y), or a jb.Dataset. For several, pass {"name": ...}.'
+            )
         if train.margin is not None and rows.margin is None:
             raise ValueError(
                 "training has a base_margin, so it needs one too: "
                 "jb.Dataset(X, y, base_margin=...)."
             )
-        return rows.ordered_like(train)
+        rows = rows.ordered_like(train)
+        if name == "train" and not _same_targets(rows, train):
+            raise ValueError(
+                'history["train_loss"] is that of the training rows, and these are others. Give '
+                "them another name."
+            )
+        return rows
+
+
+def _same_targets(one: Rows, other: Rows) -> bool:
+    ours, theirs = target_arrays(one.y), target_arrays(other.y)
+    return len(one) == len(other) and all(map(np.array_equal, ours, theirs))
 
 
 def _agree_on_options(loss: Loss, X: object, options: Options) -> None:
@@ -215,7 +256,7 @@ def _agree_on_options(loss: Loss, X: object, options: Options) -> None:
         if isinstance(X, Dataset)
         else "a table",
         "n_outputs": loss.n_outputs,
-        "use of eval_set": options.eval_set is not None,
+        "use of eval_set": list(named_sets(options.eval_set)),
         "init_model": options.init_model and repr(options.init_model),
         "Checkpoint interval": [
             int(x.every) for x in options.callbacks if isinstance(x, Checkpoint)
@@ -225,9 +266,9 @@ def _agree_on_options(loss: Loss, X: object, options: Options) -> None:
     agreement.assert_equal(facts | options.settings() | {"learning_rate": f"a sum of {sum(rates)}"})
 
 
-def _agree_on_targets(loss: Loss, train: Rows, valid: Rows | None, options: Options) -> Rows | None:
+def _agree_on_targets(loss: Loss, train: Rows, valid: dict[str, Rows], options: Options) -> dict[str, Rows]:
     from jaxboost.distributed import agreement
 
     if loss.over != "batch" and loss.refresh is None:  # set-up refuses those on a mesh
         agreement.check_same_loss(loss, train, np.dtype(options.dtype or train.dtype))
-    return None if valid is None else agreement.agreed_rows(valid)
+    return {name: agreement.agreed_rows(rows) for name, rows in valid.items()}

@@ -33,7 +33,7 @@ class Record(NamedTuple):
     trees: Trees | None  # a linear learner has none
     log: RoundLog
     params: PyTree
-    valid_loss: Array | None
+    valid_losses: dict[str, Array]  # by validation set
 
 
 class History:
@@ -66,8 +66,8 @@ class History:
             n_splits = record.trees.tree.n_splits
             entries["n_leaves"] = n_splits.sum() / len(n_splits) + 1
         entries |= log.diagnostics
-        if record.valid_loss is not None:
-            entries["valid_loss"] = record.valid_loss
+        for name, loss in record.valid_losses.items():
+            entries.setdefault(f"{name}_loss", loss)  # a set named "train" is the training rows
         for key, value in entries.items():
             self.logs.setdefault(key, []).append(np.array(value) if value.ndim else float(value))
         self._params.append(jax.tree.map(np.array, record.params))

@@ -1,5 +1,6 @@
 """The loop over rounds, and every reason to stop it."""
 
+import dataclasses
 import functools
 import sys
 import warnings
@@ -14,18 +15,43 @@ from jaxboost.errors import TrainingError
 from jaxboost.model.model import Model, present
 from jaxboost.objectives.binding import targets
 from jaxboost.training.checkpoint import Checkpoint, CheckpointFiles
+from jaxboost.training.devices import devices_for
 from jaxboost.training.history import Info, Record
-from jaxboost.training.metrics import Metric, as_metric, runs_against
+from jaxboost.training.initialize import BoundLoss
+from jaxboost.training.metrics import as_metrics, runs_against
 from jaxboost.training.options import Options
 from jaxboost.training.setup import Setup
 
 
+@dataclasses.dataclass
+class EarlyStopping:
+    """Tracks the earliest round with the lowest score."""
+
+    patience: int | None
+    best: int = 1  # a new model keeps at least one round
+    best_score: float = np.inf
+
+    def note(self, rounds: int, score: float) -> None:
+        if score < self.best_score:
+            self.best, self.best_score = rounds, score
+
+    def stops(self, rounds: int) -> bool:
+        return self.patience is not None and rounds - self.best >= self.patience
+
+
 class Loop:
+    """`run` gives a fit's model. With `steps`, a caller can drive several fits side by side."""
+
     def __init__(self, setup: Setup, options: Options) -> None:
         self._setup, self._options, self._history = setup, options, setup.history
         self._devices = setup.rounds.run.devices
         self._earlier = setup.model.n_estimators
-        self._metric = None if options.metric is None else as_metric(options.metric)
+        self._metrics = as_metrics(options.metric, setup.model.link)
+        _check_history_keys(list(setup.valid), list(self._metrics))
+        # The first validation set, and the first metric, drive early stopping.
+        self._first_set = next(iter(setup.valid), "")
+        self.metric = next(iter(self._metrics.values()), None)
+        self.score_key = f"{self._first_set}_{next(iter(self._metrics), 'loss')}"
         self._callbacks = [x for x in options.callbacks if not isinstance(x, Checkpoint)]
         checkpoints = [x for x in options.callbacks if isinstance(x, Checkpoint)]
         if len(checkpoints) > 1:
@@ -33,44 +59,60 @@ class Loop:
                 "callbacks holds more than one Checkpoint, and a fit can resume from only one."
             )
         self._files = CheckpointFiles(checkpoints[0], setup, options) if checkpoints else None
-        # A new model keeps at least one round, but an `init_model` may be better than all.
-        self._best, self._best_score = (0, self._first_score()) if self._earlier else (1, np.inf)
+        self._stopping = EarlyStopping(options.early_stopping_rounds)
+        if self._earlier and options.early_stopping_rounds:  # an init_model may be better than all
+            self._stopping.best, self._stopping.best_score = 0, self.first_score()
 
     def run(self) -> Model:
-        options = self._options
-        if options.rules.needs_curvature and not self._setup.curved:
-            raise self._failure(0, "h is 0 in every row, so the loss has no Newton step")
-        rounds = self._run_rounds() if options.n_estimators else 0
+        options, rounds = self._options, 0
+        if self._files and options.n_estimators:
+            self._resume(self._files)
+            rounds = min(len(self._history), options.n_estimators)
+        with progress_bar(options, options.n_estimators, "round", rounds) as bar:
+            for rounds in self.steps():
+                if not bar.disable:
+                    logs = self._history.logs
+                    losses = {key: logs[key][-1] for key in logs if key.endswith("_loss")}
+                    bar.set_postfix(losses, refresh=False)
+                    bar.update(rounds - bar.n)
         self._warn_if_the_loss_rose(rounds)
         if not (options.early_stopping_rounds and rounds):
             return self._history.model(rounds, rounds)
-        self._check_early_stop(rounds)
-        return self._history.model(self._best, rounds)
+        self.check_early_stop(self._stopping.best, rounds)
+        return self._history.model(self._stopping.best, rounds)
 
-    def _run_rounds(self) -> int:
-        if self._files:
-            self._resume(self._files)
-        with self._progress_bar() as bar:
-            for record, factors, rate in self._records():
-                self._check(record)
-                self._history.add(record, rate, factors)
-                if self._stops():
-                    return len(self._history)
-                if self._files and len(self._history) % self._files.every == 0:
-                    self._files.write()
-                if not bar.disable:
-                    logs = self._history.logs
-                    bar.set_postfix(
-                        {key: logs[key][-1] for key in logs if "_loss" in key}, refresh=False
-                    )
-                    bar.update()
-        return self._options.n_estimators
+    def steps(self) -> Iterator[int]:
+        """Runs the rounds until there is a reason to stop, and yields their count after each."""
+        if self._options.rules.needs_curvature and not self._setup.curved:
+            raise self._failure(0, "h is 0 in every row, so the loss has no Newton step")
+        for record, factors, rate in self._records():
+            self._check(record)
+            self._history.add(record, rate, factors)
+            self._log_metrics()
+            rounds, stops = len(self._history), self._stops()
+            if self._files and not stops and rounds % self._files.every == 0:
+                self._files.write()
+            yield rounds
+            if stops:
+                return
+
+    def score(self, rounds: int) -> float:
+        """What early stopping minimises, after so many rounds."""
+        sign = self.metric.sign if self.metric else 1
+        return sign * float(self._history.logs[self.score_key][rounds - 1])
+
+    def first_score(self) -> float:
+        """The same before the first round, which is when to call it."""
+        score = self._setup.valid_losses[self._first_set]
+        if self.metric:
+            score = self.metric.sign * self._metric_values()[self.score_key]
+        return np.inf if np.isnan(score) else score
 
     def _records(self) -> Iterator[tuple[Record, np.ndarray | None, float]]:
         """Each round's record, factors and rate. Where it can, it keeps one round ahead."""
         # A metric and a checkpoint read the scores after each round, and a schedule may follow a
         # callback. Processes must not talk while a round is under way.
-        in_step = self._metric or self._options.callbacks or self._devices.n_processes > 1
+        in_step = self.metric or self._options.callbacks or self._devices.n_processes > 1
         started: list[tuple[Record, np.ndarray | None, float]] = []
         for r in range(len(self._history), self._options.n_estimators):
             rate = self._options.rate(self._earlier + r)
@@ -85,8 +127,8 @@ class Loop:
     def _resume(self, files: CheckpointFiles) -> None:
         with jax.enable_x64(True):
             files.resume()
-        if self._metric and len(self._history):
-            logged, now = self._history.logs["valid_metric"][-1], self._evaluate(self._metric)
+        for key, now in self._metric_values().items() if len(self._history) else ():
+            logged = self._history.logs.get(key, [np.inf])[-1]
             if not np.isclose(now, logged, rtol=1e-5, atol=0, equal_nan=True):
                 raise files.error("it is of a fit that differs in its metric")
         for r in range(min(len(self._history), self._options.n_estimators)):
@@ -94,7 +136,10 @@ class Loop:
 
     def _check(self, record: Record) -> None:
         if record.log.rho and not np.isfinite(record.log.values).all():
-            cause = "a leaf is not finite: its curvature H + λ is not positive, or g or h is NaN or infinite"
+            cause = (
+                "a leaf is not finite: its curvature H + λ is not positive, or g or h is NaN or "
+                "infinite"
+            )
             raise self._failure(len(self._history), cause)
         if not np.isfinite(record.log.train_loss):
             cause = "the step diverged: a score or the training loss is not finite"
@@ -110,60 +155,42 @@ class Loop:
 
     def _stops(self) -> bool:
         options, logs, rounds = self._options, self._history.logs, len(self._history)
-        if self._metric:
-            logs.setdefault("valid_metric", []).append(self._evaluate(self._metric))
         self._note_best(rounds)
         answers = [
             callback(Info(self._history, rounds, self._earlier)) for callback in self._callbacks
         ]
         stops = any(map(_is_true, answers))
-        stops |= rounds - self._best >= (options.early_stopping_rounds or np.inf)
+        stops |= self._stopping.stops(rounds)
         stops |= options.target_loss is not None and logs["train_loss"][-1] <= options.target_loss
         return bool(self._devices.concatenate(np.array([stops])).any())  # all processes or none
 
-    def _first_score(self) -> float:
-        if not self._options.early_stopping_rounds:
-            return np.inf
-        score = (
-            self._metric.sign * self._evaluate(self._metric)
-            if self._metric
-            else self._setup.valid_loss
-        )
-        return np.inf if np.isnan(score) else score
-
-    def _score(self, rounds: int) -> float:
-        """What early stopping minimises, after so many rounds."""
-        if self._metric:
-            return self._metric.sign * float(self._history.logs["valid_metric"][rounds - 1])
-        return float(self._history.logs["valid_loss"][rounds - 1])
-
     def _note_best(self, rounds: int) -> None:
-        if self._options.early_stopping_rounds and self._score(rounds) < self._best_score:
-            self._best, self._best_score = rounds, self._score(rounds)
+        if self._options.early_stopping_rounds:
+            self._stopping.note(rounds, self.score(rounds))
 
-    def _check_early_stop(self, rounds: int) -> None:
+    def check_early_stop(self, best: int, rounds: int) -> None:
         """A score that is NaN, or that is read the wrong way round, would pass for overfitting."""
-        valid, carried = self._setup.valid, self._setup.rounds.carried.valid
-        assert valid is not None and carried is not None
-        scores = np.array([self._score(r + 1) for r in range(rounds)])
-        if self._best < rounds and not np.isfinite(scores[self._best :]).any():
-            what = f"metric {self._metric.name!r}" if self._metric else "loss"
-            where = "" if self._metric else f" in {valid.describe_bad_row(carried.losses)}"
+        name, metric = self._first_set, self.metric
+        valid, carried = self._setup.valid[name], self._setup.rounds.carried.valid[name]
+        scores = np.array([self.score(r + 1) for r in range(rounds)])
+        if best < rounds and not np.isfinite(scores[best:]).any():
+            what = f"metric {metric.name!r}" if metric else "loss"
+            where = "" if metric else f" in {valid.describe_bad_row(carried.losses)}"
             first = self._earlier + int(np.flatnonzero(np.isfinite(scores)).max(initial=-1)) + 2
             raise TrainingError(
                 f"From round {first} on, the validation {what} is NaN or infinite{where}, so early "
                 "stopping cannot find the best round. Keep scores in its domain with a link, such "
                 "as jnp.exp(f). The best model until then is in this error's .model.",
-                self._history.model(self._best, rounds),
+                self._history.model(best, rounds),
             )
-        losses = np.array(self._history.logs["valid_loss"][:rounds])
-        if self._metric and runs_against(scores, losses):
-            better = "higher" if self._metric.greater_is_better else "lower"
+        losses = np.array(self._history.logs[f"{name}_loss"][:rounds])
+        if metric and runs_against(scores, losses):
+            better = "higher" if metric.greater_is_better else "lower"
             warnings.warn(
-                f"The metric {self._metric.name!r} got worse while the validation loss fell, so "
-                f"early stopping kept only {self._best} round(s). It was read as better when "
+                f"The metric {metric.name!r} got worse while the validation loss fell, so "
+                f"early stopping kept only {best} round(s). It was read as better when "
                 f"{better}; if not, pass metric=jb.Metric(fn, greater_is_better="
-                f"{not self._metric.greater_is_better}).",
+                f"{not metric.greater_is_better}).",
                 RuntimeWarning,
                 stacklevel=5,
             )
@@ -179,35 +206,45 @@ class Loop:
                 stacklevel=5,
             )
 
-    def _evaluate(self, metric: Metric) -> float:
+    def _log_metrics(self) -> None:
+        for key, value in self._metric_values().items():
+            self._history.logs.setdefault(key, []).append(value)
+
+    def _metric_values(self) -> dict[str, float]:
         """A metric need not be a mean, so it gets the validation rows of every process."""
-        valid, carried, model = (
-            self._setup.valid,
-            self._setup.rounds.carried.valid,
-            self._setup.model,
-        )
-        assert valid is not None and carried is not None
-        scores = self._devices.concatenate(
-            valid.partition.join(self._devices.get(carried.scores)).T
-        )
-        y, weight = self._valid_targets
-        value = metric(y, present(scores.copy(), model.link, model.dtype), weight)
-        return float(self._devices.concatenate(np.array([value]))[0])
+        model, devices, values = self._setup.model, self._devices, {}
+        for set_name, valid in self._setup.valid.items() if self._metrics else ():
+            own = devices.get(self._setup.rounds.carried.valid[set_name].scores)
+            scores = devices.concatenate(valid.partition.join(own).T)
+            y, weight = self._valid_targets[set_name]
+            for name, metric in self._metrics.items():
+                value = metric(y, present(scores.copy(), model.link, model.dtype), weight)
+                values[f"{set_name}_{name}"] = float(devices.concatenate(np.array([value]))[0])
+        return values
 
     @functools.cached_property
-    def _valid_targets(self) -> tuple[PyTree, np.ndarray | None]:
-        valid = self._setup.valid
-        assert valid is not None
-        y = targets(valid.binder.loss, valid.rows, valid.binder.dtype)
-        return jax.tree.map(self._devices.concatenate, (y, valid.rows.weight))
+    def _valid_targets(self) -> dict[str, tuple[PyTree, np.ndarray | None]]:
+        def of_set(valid: BoundLoss) -> tuple[PyTree, np.ndarray | None]:
+            y = targets(valid.binder.loss, valid.rows, valid.binder.dtype)
+            return jax.tree.map(self._devices.concatenate, (y, valid.rows.weight))
 
-    def _progress_bar(self) -> tqdm:
-        verbose = self._options.verbose
-        shown = (is_watched() if verbose is None else verbose) and self._devices.process_index == 0
-        total, done = self._options.n_estimators, len(self._history)
-        return tqdm(
-            total=total, initial=done, unit="round", disable=not shown, delay=0 if verbose else 2
+        return {name: of_set(valid) for name, valid in self._setup.valid.items()}
+
+
+def _check_history_keys(sets: list[str], metrics: list[str]) -> None:
+    keys = [f"{name}_{kind}" for name in sets for kind in ("loss", *metrics)]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(
+            f"The names in eval_set and metric give history[{repeated[0]!r}] two meanings. Rename "
+            "one of them."
         )
+
+
+def progress_bar(options: Options, total: int, unit: str, done: int = 0) -> tqdm:
+    """Unless `verbose` says otherwise, it appears after two seconds where someone is watching."""
+    verbose, is_first = options.verbose, devices_for(options.mesh).process_index == 0
+    shown = (is_watched() if verbose is None else verbose) and is_first
+    return tqdm(total=total, initial=done, unit=unit, disable=not shown, delay=0 if verbose else 2)
 
 
 def is_watched() -> bool:

@@ -2,9 +2,12 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
+
+from jaxboost.links import Link
 
 # scikit-learn's metrics that end in "_score" are better when higher, and so are these.
 OTHER_SCORES = ("matthews_corrcoef",)
@@ -29,7 +32,10 @@ class Metric:
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
-            raise TypeError(f"metric must be a function metric(y, prediction); got {self.fn!r}.")
+            raise TypeError(
+                "metric must be a function metric(y, prediction), or the name of a scikit-learn "
+                f"scorer; got {self.fn!r}."
+            )
 
     def __call__(
         self, y: object, prediction: np.ndarray, sample_weight: np.ndarray | None = None
@@ -48,9 +54,26 @@ class Metric:
         return name if name.isidentifier() else "metric"
 
 
-def as_metric(metric: Callable[..., float] | Metric) -> Metric:
+MetricLike: TypeAlias = Callable[..., float] | Metric | str
+Metrics: TypeAlias = MetricLike | Mapping[str, MetricLike]
+
+
+def as_metrics(metric: Metrics | None, link: Link) -> dict[str, Metric]:
+    """By name. One that is given alone is named "metric"."""
+    if metric is None:
+        return {}
+    named = metric if isinstance(metric, Mapping) else {"metric": metric}
+    return {name: as_metric(own, link) for name, own in named.items()}
+
+
+def as_metric(metric: MetricLike, link: Link = None) -> Metric:
+    """`link` is the loss's, which tells a named scorer how to read the predictions."""
     if isinstance(metric, Metric):
         return metric
+    if isinstance(metric, str):
+        from jaxboost.training.scorer_names import named_scorer  # which imports scikit-learn
+
+        return Metric(named_scorer(metric, link), greater_is_better=True)
     fn = _bare(metric)
     name, module = getattr(fn, "__name__", ""), getattr(fn, "__module__", None) or ""
     is_score = name.endswith("_score") or name in OTHER_SCORES
@@ -58,7 +81,7 @@ def as_metric(metric: Callable[..., float] | Metric) -> Metric:
 
 
 def runs_against(scores: np.ndarray, losses: np.ndarray) -> bool:
-    """Whether scores that should fall rose instead, while the validation loss fell from the start."""
+    """Whether scores that should fall rose, while the validation loss fell from the start."""
     if len(losses) < 3 or not (np.isfinite(scores).all() and np.isfinite(losses).all()):
         return False
     falling = slice(losses.argmin() + 1)

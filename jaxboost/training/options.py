@@ -15,9 +15,10 @@ from jaxboost.checks import check_choice, check_columns, check_integer, check_nu
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
 from jaxboost.training.history import Info
-from jaxboost.training.metrics import Metric
+from jaxboost.training.metrics import Metrics
 
 Columns = Iterable[int | str]
+PerOutput = float | Sequence[float] | np.ndarray  # one number for all the outputs, or one for each
 
 MAX_SYMMETRIC_DEPTH = 16
 DATA_OPTIONS = ("sample_weight", "base_margin", "group", "max_bins", "categorical_features")
@@ -40,14 +41,14 @@ class Options:
     method: str | Method = "auto"
     line_search: bool = False
     n_estimators: int = 100
-    learning_rate: float | Callable[[int], ArrayLike] = 0.1
+    learning_rate: PerOutput | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
     grow_policy: str | None = None
     min_samples_leaf: int | None = None
     min_child_weight: float = 0
     min_equivalent_samples: float = 0
-    reg_lambda: float | None = None
+    reg_lambda: PerOutput | None = None
     reg_alpha: float = 0
     max_delta_step: float = 0
     gamma: float = 0
@@ -57,13 +58,13 @@ class Options:
     keep_features: Columns = ()
     max_bins: int = 255
     categorical_features: Columns | None = None
-    monotone_constraints: Mapping[int | str, int] | None = None
+    monotone_constraints: Mapping[int | str, int | Sequence[int]] | None = None
     interaction_constraints: Iterable[Columns] | None = None
     sample_weight: ArrayLike | None = None
     base_margin: ArrayLike | None = None
     group: ArrayLike | None = None
     eval_set: object = None
-    metric: Callable[..., float] | Metric | None = None
+    metric: Metrics | None = None
     early_stopping_rounds: int | None = None
     target_loss: float | None = None
     init: ArrayLike | None = None
@@ -112,7 +113,7 @@ class Options:
     def _check_combinations(self) -> None:
         rules, learner = self.rules, f'base_learner="{self.base_learner}"'
         symmetric, policy = self.grow_rule is methods.symmetric_tree, 'grow_policy="symmetric"'
-        monotone = any((self.monotone_constraints or {}).values())
+        monotone = self.is_monotone
         lines, depthwise = self.base_learner != "tree", self.grow_policy == "depthwise"
         conflicts = {
             ("reg_alpha", learner): self.reg_alpha and lines,
@@ -155,9 +156,11 @@ class Options:
         for name in ("subsample", "colsample_bytree", "colsample_bynode"):
             check_number(name, getattr(self, name), 0, 1, strict=True)
         if not callable(self.learning_rate):
-            check_number("learning_rate", self.learning_rate, strict=True)
+            for rate in _entries("learning_rate", self.learning_rate):
+                check_number("learning_rate", rate, strict=True)
         if self.reg_lambda is not None:
-            check_number("reg_lambda", self.reg_lambda)
+            for reg_lambda in _entries("reg_lambda", self.reg_lambda):
+                check_number("reg_lambda", reg_lambda)
         if self.target_loss is not None:
             check_number("target_loss", self.target_loss, -np.inf)
 
@@ -191,7 +194,6 @@ class Options:
         ):
             raise ValueError(f"dtype must be float32, float64 or None; got {self.dtype!r}.")
         for name, kind, wanted in (
-            ("metric", Callable, "a function metric(y, prediction)"),
             ("init_model", Model, "a jb.Model"),
             ("monotone_constraints", Mapping, "a dict from column to +1 or -1"),
         ):
@@ -201,6 +203,29 @@ class Options:
             raise TypeError(
                 f"callbacks must be a list of functions callback(info); got {self.callbacks!r}."
             )
+
+    def check_outputs(self, n_outputs: int) -> None:
+        """An option that is given for each output needs as many values as the loss has outputs."""
+        given: dict[str, Any] = {"learning_rate": self.learning_rate, "reg_lambda": self.reg_lambda}
+        for column, directions in (self.monotone_constraints or {}).items():
+            given[f"monotone_constraints[{column!r}]"] = directions
+        for name, value in given.items():
+            if np.shape(value) not in ((), (n_outputs,)):
+                raise ValueError(
+                    f"{name} must be one number, or one for each of the loss's {n_outputs} "
+                    f"output(s); got {value!r}."
+                )
+
+    @property
+    def is_monotone(self) -> bool:
+        return any(map(np.any, (self.monotone_constraints or {}).values()))
+
+    @property
+    def rate_shares(self) -> np.ndarray | None:
+        """Each output's learning rate over the largest, if they differ."""
+        if callable(self.learning_rate) or np.ptp(self.learning_rate) == 0:
+            return None
+        return np.asarray(self.learning_rate, float) / self.rate(0)
 
     @property
     def rules(self) -> Method:
@@ -229,9 +254,19 @@ class Options:
 
         own = {name: value for name, value in vars(self).items() if name not in _NOT_SETTINGS}
         own["method"] = self.rules.name
+        own["learning_rate for each output"] = self.rate_shares
         return {name: text(value) for name, value in own.items()}
 
     def rate(self, round: int) -> float:
+        """With a rate for each output, the largest."""
         if not callable(self.learning_rate):
-            return float(self.learning_rate)
+            return float(np.max(self.learning_rate))
         return check_number(f"learning_rate({round})", self.learning_rate(round))
+
+
+def _entries(name: str, value: Any) -> list[object]:
+    """The numbers of an option that may have one for each output."""
+    entries = list(value) if isinstance(value, list | tuple) or np.ndim(value) else [value]
+    if not entries:
+        raise ValueError(f"{name} must be a number, or a list of one for each output; got [].")
+    return entries

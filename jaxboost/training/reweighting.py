@@ -43,7 +43,7 @@ class Reweighter:
     seed: int
     first_round: int
     train: Scored
-    valid: Scored | None
+    valid: dict[str, Scored]  # by validation set
     run: Runner
     rounds: list[Earlier] = dataclasses.field(default_factory=list)
     weights: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
@@ -72,8 +72,8 @@ class Reweighter:
         log: RoundLog,
         rate: float,
         scores: Array,
-        valid_scores: Array | None,
-    ) -> tuple[np.ndarray, Array, Array | None]:
+        valid_scores: dict[str, Array],
+    ) -> tuple[np.ndarray, Array, dict[str, Array]]:
         """Takes in a new round. Gives a factor for each round so far, and the scores under them."""
         trees, log = self.run.devices.get_shared((trees, log))
         self.rounds.append(Earlier(trees, np.where(np.isfinite(log.values), log.values, 0)))
@@ -86,13 +86,13 @@ class Reweighter:
         common = distinct[counts.argmax()] if counts.max() > np.sum(factors == 1) + 1 else 1.0
         if common != 1:
             scores = self.run(scale_train, self.train, scores, common)
-            if self.valid is not None:
+            if self.valid:
                 valid_scores = self.run(scale_valid, self.valid, valid_scores, common)
         changes = self.weights * (factors - common * ~self._dropped)
         for r in np.flatnonzero(changes):
             scores = self.run(add_to_train, self.train, scores, self.rounds[r], changes[r])
         changes = self.weights * (factors - common)
-        for r in np.flatnonzero(changes) if self.valid is not None else ():
+        for r in np.flatnonzero(changes) if self.valid else ():
             valid_scores = self.run(
                 add_to_valid, self.valid, valid_scores, self.rounds[r], changes[r]
             )
@@ -147,9 +147,13 @@ def scale_train(rows: Scored, scores: Array, factor: Array) -> Array:
 
 
 # A stage is compiled for one set of shapes, so the validation rows have stages of their own.
-def add_to_valid(rows: Scored, scores: Array, earlier: Earlier, weight: Array) -> Array:
-    return add_to_train(rows, scores, earlier, weight)
+def add_to_valid(
+    sets: dict[str, Scored], scores: dict[str, Array], earlier: Earlier, weight: Array
+) -> dict[str, Array]:
+    return {name: add_to_train(rows, scores[name], earlier, weight) for name, rows in sets.items()}
 
 
-def scale_valid(rows: Scored, scores: Array, factor: Array) -> Array:
-    return scale_train(rows, scores, factor)
+def scale_valid(
+    sets: dict[str, Scored], scores: dict[str, Array], factor: Array
+) -> dict[str, Array]:
+    return {name: scale_train(rows, scores[name], factor) for name, rows in sets.items()}

@@ -45,7 +45,7 @@ class Carried(NamedTuple):
     """All that changes from round to round, which is what a checkpoint saves."""
 
     state: State
-    valid: ValidScores | None
+    valid: dict[str, ValidScores]  # by validation set
     params: PyTree  # the loss's, or None
     step_sizes: PyTree
 
@@ -58,7 +58,7 @@ class Rounds:
     samples: bool  # whether rounds differ in their rows
     refresh: Refresh | None
     reweighter: Reweighter | None
-    validation: Validation | None
+    validation: dict[str, Validation]
     carried: Carried
     run: Runner
     _sample: Sample | None = None
@@ -88,20 +88,18 @@ class Rounds:
         state, grown, log = core.boost(problem, self.grower, state, self._sample, rate_array, run)
         trees = None if grown is None else Trees(grown.tree, grown.gain, grown.terms)
 
-        factors, valid_loss = None, None
+        factors, valid_losses = None, {}
         step = trees, log.values, rate_array, log.rho, log.momentum
         if self.reweighter:
-            if self.validation is not None:
+            if self.validation:
                 valid, _ = run(validate, self.validation, valid, params, *step)
             factors, scores, valid_scores = self.reweighter.reweight(
-                trees, log, rate, state.scores, valid and valid.scores
+                trees, log, rate, state.scores, {name: own.scores for name, own in valid.items()}
             )
             train_loss, losses = run(mean_loss, logged, scores)
             state = state._replace(scores=scores, losses=losses)
-            log, valid = (
-                log._replace(train_loss=train_loss),
-                valid and valid._replace(scores=valid_scores),
-            )
+            log = log._replace(train_loss=train_loss)
+            valid = {name: own._replace(scores=valid_scores[name]) for name, own in valid.items()}
         if params is not None:
             params, step_sizes, losses = run(
                 learn_params, problem.objective, state.scores, step_sizes
@@ -112,12 +110,12 @@ class Rounds:
             )
         if params is not None or self.refresh is not None:
             log = log._replace(train_loss=run(mean_loss, logged, state.scores)[0])
-        if self.validation is not None and self.reweighter:
-            valid, valid_loss = run(evaluate, self.validation.objective, valid, params)
-        elif self.validation is not None:
-            valid, valid_loss = run(validate, self.validation, valid, params, *step)
+        if self.validation and self.reweighter:
+            valid, valid_losses = run(evaluate, self.validation, valid, params)
+        elif self.validation:
+            valid, valid_losses = run(validate, self.validation, valid, params, *step)
         self.carried = Carried(state, valid, params, step_sizes)
-        return Record(trees, log, params, valid_loss), factors
+        return Record(trees, log, params, valid_losses), factors
 
     def plan_memory(self, grower: TreeGrower | None, runs_user_rules: bool) -> None:
         """Tells the runner how to call each stage."""
@@ -191,26 +189,35 @@ def mean_loss(objective: Objective, scores: Array) -> tuple[Array, Array]:
 
 
 def validate(
-    validation: Validation,
-    old: ValidScores,
+    validation: dict[str, Validation],
+    valid: dict[str, ValidScores],
     params: PyTree,
     trees: Trees | None,
     values: Array,
     rate: Array,
     rho: Array,
     momentum: Array,
-) -> tuple[ValidScores, Array]:
-    """Adds a round's learners to the validation rows' scores, and gives their mean loss."""
-    objective, features = validation
-    steps, scores = increments(values, rate, rho), old.scores
-    if old.previous_scores is not None:
-        scores = core.look_ahead(scores, old.previous_scores, momentum)
-    scores += features.scores(objective.kernels, trees, steps, scores.dtype)
-    previous_scores = None if old.previous_scores is None else old.scores
-    return evaluate(objective, ValidScores(scores, previous_scores, old.losses), params)
+) -> tuple[dict[str, ValidScores], dict[str, Array]]:
+    """Adds a round's learners to each validation set's scores, and gives their mean losses."""
+    steps, moved = increments(values, rate, rho), {}
+    for name, (objective, features) in validation.items():
+        old = valid[name]
+        scores = old.scores
+        if old.previous_scores is not None:
+            scores = core.look_ahead(scores, old.previous_scores, momentum)
+        scores += features.scores(objective.kernels, trees, steps, scores.dtype)
+        previous_scores = None if old.previous_scores is None else old.scores
+        moved[name] = ValidScores(scores, previous_scores, old.losses)
+    return evaluate(validation, moved, params)
 
 
-def evaluate(objective: Objective, valid: ValidScores, params: PyTree) -> tuple[ValidScores, Array]:
-    """Brings the validation rows' losses up to date, and gives their mean."""
-    loss, losses = mean_loss(dataclasses.replace(objective, params=params), valid.scores)
-    return valid._replace(losses=losses), loss
+def evaluate(
+    validation: dict[str, Validation], valid: dict[str, ValidScores], params: PyTree
+) -> tuple[dict[str, ValidScores], dict[str, Array]]:
+    """Brings each validation set's losses up to date, and gives their means."""
+    updated, means = {}, {}
+    for name, own in valid.items():
+        objective = dataclasses.replace(validation[name].objective, params=params)
+        means[name], losses = mean_loss(objective, own.scores)
+        updated[name] = own._replace(losses=losses)
+    return updated, means

@@ -15,6 +15,7 @@ from jaxboost.core.round import Config, Problem, State
 from jaxboost.data.rows import Rows, margin_scores
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
+from jaxboost.methods.output_rates import RATE_SHARES, with_output_rates
 from jaxboost.methods.penalties import penalised, penalty_settings
 from jaxboost.methods.sequential import grow_in_turn
 from jaxboost.model.forest import Forest
@@ -38,6 +39,7 @@ from jaxboost.training.subsampling import Sampler, row_ranks, sample_size
 # Made once, so that fits with the same named method share compiled code without tracing it.
 CHECKED = {name: checking.checked(method) for name, method in methods.NAMED.items()}
 PENALISED = {name: penalised(method) for name, method in CHECKED.items()}
+_named_with_output_rates = functools.cache(with_output_rates)
 
 
 class Setup(NamedTuple):
@@ -45,15 +47,15 @@ class Setup(NamedTuple):
     history: History
     data: Dataset
     train: BoundLoss
-    valid: BoundLoss | None
+    valid: dict[str, BoundLoss]  # by name, in the order given
     model: Model  # before the first round
     train_loss: float  # the mean then
-    valid_loss: float
+    valid_losses: dict[str, float]
     curved: bool  # whether any row has h ≠ 0 then
 
 
 def prepare(
-    loss: Loss, data: Dataset, valid_rows: Rows | None, options: Options, run: Runner
+    loss: Loss, data: Dataset, valid_rows: dict[str, Rows], options: Options, run: Runner
 ) -> Setup:
     """Call it with JAX's x64 mode on."""
     rows, previous, devices = data.rows, options.init_model, run.devices
@@ -69,7 +71,7 @@ def prepare(
     h = train.sample(start.h)
     lambda_w, lambda_h = default_lambdas(train, h)
     if options.reg_lambda is not None:
-        lambda_w = lambda_h = np.full(loss.n_outputs, float(options.reg_lambda))
+        lambda_w = lambda_h = np.full(loss.n_outputs, options.reg_lambda, float)
 
     base = base_learner(data, train, options)
     model = _first_model(loss, data, train, options, constant, base.linear, lambda_w, lambda_h)
@@ -95,15 +97,15 @@ def prepare(
         method=devices.put(first_states),
     )
 
-    valid, validation, valid_scores, valid_loss = None, None, None, np.nan
-    if valid_rows is not None:
-        with about_eval_set():
-            valid = BoundLoss.of(train.binder, valid_rows, run)
-            validation = Validation(valid.objective, valid_features(valid, data, base))
-            valid_scores, valid_loss = _first_valid_scores(valid, model, has_momentum)
+    valid, validation, valid_scores, valid_losses = {}, {}, {}, {}
+    for name, own_rows in valid_rows.items():
+        with about_eval_set(name):
+            own = valid[name] = BoundLoss.of(train.binder, own_rows, run)
+            validation[name] = Validation(own.objective, valid_features(own, data, base))
+            valid_scores[name], valid_losses[name] = _first_valid_scores(own, model, has_momentum)
 
     numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state)))
-    config, settings = configure(options.rules, model.recipe)
+    config, settings = configure(options.rules, model.recipe, options.rate_shares)
     if options.base_learner != "tree":
         config = dataclasses.replace(config, joint_leaves=False)
     row_index = None if is_named(options.rules) else _row_index(train)
@@ -112,12 +114,11 @@ def prepare(
     )
     reweighter = None
     if options.reweights:
-        scored, scored_valid = (
-            Scored(train.objective, base.features, train.put_scores(scores)),
-            None,
-        )
-        if valid is not None and validation is not None:
-            scored_valid = Scored(*validation, valid.put_scores(_scores(model, valid.rows)))
+        scored = Scored(train.objective, base.features, train.put_scores(scores))
+        scored_valid = {
+            name: Scored(*validation[name], own.put_scores(_scores(model, own.rows)))
+            for name, own in valid.items()
+        }
         seed = int(options.random_state)
         reweighter = Reweighter(options.rules, seed, model.n_estimators, scored, scored_valid, run)
     params = train.binder.params
@@ -137,14 +138,14 @@ def prepare(
     history = History(model, data.edges, functools.partial(whole_params, loss), params)
     train.forget()
     curved = bool(start.totals.H_size.any() or h.any())
-    return Setup(rounds, history, data, train, valid, model, train_loss, valid_loss, curved)
+    return Setup(rounds, history, data, train, valid, model, train_loss, valid_losses, curved)
 
 
 def is_named(method: Method) -> bool:
     return methods.NAMED.get(method.name) is method
 
 
-def configure(method: Method, recipe: Recipe) -> tuple[Config, dict[str, np.ndarray]]:
+def configure(method: Method, recipe: Recipe, rate_shares: np.ndarray | None = None) -> tuple[Config, dict[str, np.ndarray]]:
     """What is compiled of a method and of the options, and the settings that are traced."""
     hessian, multi_strategy, several = (
         recipe.hessian,
@@ -156,6 +157,10 @@ def configure(method: Method, recipe: Recipe) -> tuple[Config, dict[str, np.ndar
         rules = (PENALISED if penalties else CHECKED)[method.name]
     else:
         rules = penalised(checking.checked(method)) if penalties else checking.checked(method)
+    settings = checking.settings_of(method) | penalties
+    if rate_shares is not None:
+        rules = (_named_with_output_rates if is_named(method) else with_output_rates)(rules)
+        settings[RATE_SHARES] = rate_shares
     full, sequential = several and hessian == "full", several and multi_strategy == "sequential"
     config = Config(
         method=rules,
@@ -166,15 +171,16 @@ def configure(method: Method, recipe: Recipe) -> tuple[Config, dict[str, np.ndar
         grow_in_turn=grow_in_turn if sequential else None,
         joint_leaves=getattr(method.leaf, "joint", False),
     )
-    return config, checking.settings_of(method) | penalties
+    return config, settings
 
 
 @contextlib.contextmanager
-def about_eval_set() -> Iterator[None]:
+def about_eval_set(name: str) -> Iterator[None]:
     try:
         yield
     except (TypeError, ValueError) as error:
-        error.args = (f"In eval_set: {error}",)
+        where = "eval_set" if name == "valid" else f"eval_set[{name!r}]"
+        error.args = (f"In {where}: {error}",)
         raise
 
 
@@ -196,11 +202,11 @@ def _first_model(
         line_search=bool(options.line_search),
         multi_strategy=options.multi_strategy,
         hessian=options.hessian,
-        reg_lambda=None if options.reg_lambda is None else float(options.reg_lambda),
+        reg_lambda=None if options.reg_lambda is None else float(lambda_h.mean()),
         lambda_w=lambda_w,
         lambda_h=lambda_h,
         given_init=options.init is not None,
-        monotone=any((options.monotone_constraints or {}).values()),
+        monotone=options.is_monotone,
         subsample=float(options.subsample),
         random_state=int(options.random_state),
         reg_alpha=float(options.reg_alpha),

@@ -83,19 +83,21 @@ def working_arrays(grower: TreeGrower, channels: int) -> list[ShapeDtypeStruct]:
 
 
 def monotone_directions(options: Options, schema: Schema) -> np.ndarray | None:
-    directions = np.zeros(len(schema.kinds))
-    for column, direction in (options.monotone_constraints or {}).items():
+    """[outputs, features] of +1, −1 or 0, with one row if each column has one direction."""
+    given = options.monotone_constraints or {}
+    directions = np.zeros((max(map(np.size, given.values()), default=1), len(schema.kinds)))
+    for column, direction in given.items():
         position = schema.position(column, "monotone_constraints")
-        if direction not in (-1, 0, 1):
+        if not np.isin(direction, (-1, 0, 1)).all():
             raise ValueError(
                 f"monotone_constraints must give +1 or -1; got {direction!r} for {column!r}."
             )
-        if direction and schema.kinds[position] == "category":
+        if np.any(direction) and schema.kinds[position] == "category":
             raise ValueError(
                 f"monotone_constraints names {column!r}, but categories have no order. Make it "
                 "numeric."
             )
-        directions[position] = direction
+        directions[:, position] = direction
     return directions if directions.any() else None
 
 

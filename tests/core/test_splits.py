@@ -107,7 +107,7 @@ def test_several_outputs_share_a_split(kernels, full):
 def test_monotone_splits_keep_their_order_and_their_bounds(kernels):
     criterion, direction = random_criterion(7), np.array([1.0, -1, 1, 0])
     low, high = np.array([[-np.inf, -0.1, 0.0, -0.3], [np.inf, 0.2, np.inf, 0.3]])
-    constraints = NO_CONSTRAINTS._replace(monotone=direction)
+    constraints = NO_CONSTRAINTS._replace(monotone=direction[None])
     splits = find(kernels, criterion, NUMERIC, constraints, Bounds(low[:, None], high[:, None]))
 
     def sums(rows):

@@ -6,10 +6,8 @@ from typing import NamedTuple
 
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import NAMED, Method, natural_gradient
-from jaxboost.training.checkpoint import Checkpoint
-from jaxboost.training.options import Options
-
-ROW_OPTIONS = ("sample_weight", "base_margin", "group")
+from jaxboost.tools.selection.data import ROW_OPTIONS
+from jaxboost.tools.selection.folds import fold_options
 
 
 class Candidate(NamedTuple):
@@ -34,6 +32,18 @@ def candidates_by_label(
         label_options = {**options, **overrides}
         candidates[label] = [_candidate(loss, label_options, cell) for cell in _cells(label_grid)]
     return candidates
+
+
+def check_comparable(shared: Loss, other: Loss, label: str) -> None:
+    """Without a metric, the shared loss scores a model that was trained on another."""
+    same_outputs = (other.n_outputs, other.link) == (shared.n_outputs, shared.link)
+    same_params = shared.params is None or other.fn is shared.fn
+    if not (same_outputs and same_params):
+        raise ValueError(
+            f"The loss of methods[{label!r}] differs from the shared one in its outputs, link or "
+            "parameters, so the shared loss cannot score it. Pass metric=, a function of "
+            "(y, prediction)."
+        )
 
 
 def _labelled(methods: object) -> dict[str, dict[str, object]]:
@@ -98,13 +108,7 @@ def _candidate(loss: Loss, given: dict[str, object], cell: dict[str, object]) ->
             "splits=[(train, valid, test)]."
         )
     loss = as_loss(options.pop("loss", loss))  # type: ignore[arg-type]
-    checked = Options.of(options | {"eval_set": ()})
-    if any(isinstance(callback, Checkpoint) for callback in checked.callbacks):
-        raise ValueError(
-            "compare runs many fits, and a Checkpoint holds only one. Leave it out of callbacks."
-        )
-    if not checked.n_estimators:
-        raise ValueError("n_estimators must be 1 or more, so that there is a round to choose.")
+    checked = fold_options("compare", options)
     if checked.rules.prepare is natural_gradient and loss.curvature is None:
         raise ValueError(
             f"The method {checked.rules.name!r} needs a loss with a Fisher matrix: "

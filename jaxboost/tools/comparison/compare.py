@@ -9,15 +9,13 @@ from tqdm.auto import tqdm
 from jaxboost.checks import check_choice, check_integer
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
-from jaxboost.tools.comparison.candidates import ROW_OPTIONS, Candidate, candidates_by_label
-from jaxboost.tools.comparison.data import ComparisonData
+from jaxboost.tools.comparison.candidates import Candidate, candidates_by_label, check_comparable
+from jaxboost.tools.selection.data import ROW_OPTIONS, SplittableData
 from jaxboost.tools.comparison.evaluation import Run, SplitEvaluation
 from jaxboost.tools.comparison.result import Comparison, Trial
-from jaxboost.tools.comparison.scorer import check_comparable
-from jaxboost.tools.comparison.splits import given_splits, random_splits
-from jaxboost.training.devices import devices_for
+from jaxboost.tools.selection.splits import given_splits, random_splits
 from jaxboost.training.loop import is_watched
-from jaxboost.training.metrics import Metric, as_metric
+from jaxboost.training.metrics import MetricLike, as_metric
 
 DEFAULT_METHODS = ("gradient", "hybrid", "newton", "auto")
 
@@ -32,7 +30,7 @@ def compare(
     splits: Iterable[Sequence[ArrayLike]] | None = None,
     grid: Mapping[str, Iterable[object]] | None = None,
     refit: bool = False,
-    metric: Callable[..., float] | Metric | None = None,
+    metric: MetricLike | None = None,
     **options: object,
 ) -> Comparison:
     """Tune each method on validation rows and score it on test rows, with the same rows for all.
@@ -49,7 +47,7 @@ def compare(
         splits: your own (train, valid, test) triples of row indices, in place of those.
         grid: option name → values. Every combination is tried, and the rounds are tuned with it.
         refit: whether to fit the chosen settings again on the training and validation rows.
-        metric: `metric(y, prediction)` or a `Metric`, as in `fit`. Without one, the score is the
+        metric: one function, `Metric` or scorer's name, as in `fit`. Without it, the score is the
             mean of `loss`.
         **options: those of `fit`, for every method.
 
@@ -61,17 +59,12 @@ def compare(
         {'newton': array([nan, nan])}
     """
     check_choice("refit", refit, (False, True))
-    metric = None if metric is None else as_metric(metric)
+    metric = None if metric is None else as_metric(metric, as_loss(loss).link)
     if "method" in options:
         raise TypeError(
             'compare takes several methods: write methods=["newton", "auto"], not method=.'
         )
-    if devices_for(options.get("mesh")).n_processes > 1:
-        raise ValueError(
-            "compare splits and scores the rows of one process, so mesh must hold only its own "
-            "devices."
-        )
-    loss, data = as_loss(loss), ComparisonData.of(X, y, options)
+    loss, data = as_loss(loss), SplittableData.of(X, y, options)
     options = {name: value for name, value in options.items() if name not in ROW_OPTIONS}
     candidates = candidates_by_label(loss, methods, grid, options)
     if metric is None:

@@ -10,10 +10,10 @@ from jaxboost.errors import TrainingError
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.tools.comparison.candidates import Candidate
-from jaxboost.tools.comparison.data import BINNING_OPTIONS, ComparisonData
+from jaxboost.tools.selection.data import BINNING_OPTIONS, SplittableData
 from jaxboost.tools.comparison.result import Trial
-from jaxboost.tools.comparison.scorer import Scorer
-from jaxboost.tools.comparison.splits import Split
+from jaxboost.tools.selection.scorer import Scorer
+from jaxboost.tools.selection.splits import Split
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.fit import train
 from jaxboost.training.metrics import Metric
@@ -46,7 +46,7 @@ class SplitEvaluation:
         self,
         loss: Loss,
         metric: Metric | None,
-        data: ComparisonData,
+        data: SplittableData,
         split: Split,
         options: Mapping[str, object],
         refit: bool,

@@ -19,6 +19,7 @@ from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods.checking import first_state
 from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
+from jaxboost.methods.output_rates import OUTPUT_RATES
 from jaxboost.model.recipe import Recipe
 from jaxboost.model.traced import as_floats
 from jaxboost.objectives.initial_score import scores_at
@@ -124,6 +125,7 @@ def _check_replayable(model: Model, loss: Loss, method: Method, weighted: bool) 
         'base_learner="linear_tree"': model.forest.has_linear_leaves,
         "a drop or reweight rule, such as dart's": method.drop or method.reweight,
         "init_model": model.recipe.first_round > 0,
+        "a learning_rate for each output": OUTPUT_RATES in model.history,
         "monotone_constraints": model.recipe.monotone,
         'the leaves of "treeboost" as vectors': exact and model.forest.width > 1,
         'the leaves of "treeboost" and a loss with over="batch"': exact and loss.over == "batch",

@@ -1,4 +1,4 @@
-"""Scores every method alike: by the metric, or else by the mean of the shared loss."""
+"""Scores any model alike: by the metric, or else by the mean of the loss."""
 
 import dataclasses
 import functools
@@ -18,18 +18,6 @@ from jaxboost.training.initialize import BoundLoss, initialize, new_runner
 from jaxboost.training.metrics import Metric
 from jaxboost.training.options import Options
 from jaxboost.training.rounds import mean_loss
-
-
-def check_comparable(shared: Loss, other: Loss, label: str) -> None:
-    """Without a metric, the shared loss scores a model that was trained on another."""
-    same_outputs = (other.n_outputs, other.link) == (shared.n_outputs, shared.link)
-    same_params = shared.params is None or other.fn is shared.fn
-    if not (same_outputs and same_params):
-        raise ValueError(
-            f"The loss of methods[{label!r}] differs from the shared one in its outputs, link or "
-            "parameters, so the shared loss cannot score it. Pass metric=, a function of "
-            "(y, prediction)."
-        )
 
 
 class Scorer:
@@ -65,14 +53,18 @@ class Scorer:
     def _score(self, model: Model, prediction: np.ndarray) -> float:
         if self._metric is not None:
             return self._metric(self._y, prediction, self._rows.weight)
+        return self.mean_loss(prediction, model.loss_params)
+
+    def mean_loss(self, scores: np.ndarray, loss_params: PyTree = None) -> float:
+        """At these raw scores, and with a model's learnt parameters if it has any."""
         with jax.set_mesh(None), jax.enable_x64(True):
             bound = self._bound
-            if self._loss.params is not None:
-                learnt = dataclasses.replace(self._loss, params=model.loss_params)
+            if self._loss.params is not None and loss_params is not None:
+                learnt = dataclasses.replace(self._loss, params=loss_params)
                 params, _ = loss_arguments(learnt, {}, self._dtype)
                 bound = bound.with_arguments(params, bound.binder.args)
-            scores = bound.put_scores(prediction.reshape(len(prediction), -1))
-            mean, _ = bound.run.once(mean_loss, bound.objective, scores)
+            on_device = bound.put_scores(scores.reshape(len(scores), -1))
+            mean, _ = bound.run.once(mean_loss, bound.objective, on_device)
             return float(mean)
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""The rows to compare on, from which each split's Datasets are cut."""
+"""The rows as they were given, from which each split's Datasets are cut."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -7,15 +7,20 @@ from typing import Self
 import jax
 import numpy as np
 
+from jaxboost.checks import check_columns
+from jaxboost.core.objective import PyTree
 from jaxboost.data.rows import Rows, read_weights
-from jaxboost.tools.comparison.candidates import ROW_OPTIONS
+from jaxboost.data.schema import Schema
+from jaxboost.losses.loss import Loss
+from jaxboost.model.model import Model
 from jaxboost.training.dataset import Dataset
 
+ROW_OPTIONS = ("sample_weight", "base_margin", "group")
 BINNING_OPTIONS = ("max_bins", "categorical_features")
 
 
 @dataclasses.dataclass(frozen=True)
-class ComparisonData:
+class SplittableData:
     rows: Rows
     is_kept: np.ndarray  # bool[the rows given]: whether each is among `rows`
     binning: dict[str, object]  # those of a Dataset given as X, which options override
@@ -39,8 +44,37 @@ class ComparisonData:
         binning = {"max_bins": X.max_bins, "categorical_features": categories}
         return cls(X.rows, np.ones(len(X), bool), binning)
 
-    def dataset(self, index: np.ndarray, options: Mapping[str, object]) -> Dataset:
+    def for_loss(self, loss: Loss) -> Self:
+        """Without the groups, unless the loss reads them. Otherwise they only shape the splits."""
+        if loss.over == "group":
+            return self
+        return dataclasses.replace(self, rows=dataclasses.replace(self.rows, group=None))
+
+    def schema(self, options: Mapping[str, object]) -> Schema:
+        """Of all the rows, so that the models of different splits read a table alike."""
+        if isinstance(previous := options.get("init_model"), Model):
+            return previous.schema.learn_levels(self.rows.table)
+        name = "categorical_features"
+        categorical = check_columns(name, self._binning(options).get(name))
+        return Schema.of(self.rows.table, categorical).learn_levels(self.rows.table)
+
+    def take(self, index: np.ndarray) -> Rows:
+        y, columns = self._columns(index)
+        return Rows.of(self.rows.table[index], y, **columns)
+
+    def dataset(
+        self, index: np.ndarray, options: Mapping[str, object], schema: Schema | None = None
+    ) -> Dataset:
         """Those rows, binned on their own so that no others leak into the bin edges."""
+        y, columns = self._columns(index)
+        given = columns | self._binning(options)
+        return Dataset(self.rows.table[index], y, schema=schema, copy=False, **given)
+
+    def _binning(self, options: Mapping[str, object]) -> dict[str, object]:
+        return self.binning | {name: options[name] for name in BINNING_OPTIONS if name in options}
+
+    def _columns(self, index: np.ndarray) -> tuple[object, dict[str, PyTree]]:
+        """y, and the `ROW_OPTIONS`."""
         rows = self.rows
 
         def take(array: np.ndarray | None) -> np.ndarray | None:
@@ -50,13 +84,5 @@ class ComparisonData:
         if rows.y_fields:  # like the frame that it came as, a record array has names and an order
             columns = [y[name] for name in rows.y_fields]
             y = np.rec.fromarrays(columns, dtype=list(rows.y_fields.items()))
-        given = {name: options[name] for name in BINNING_OPTIONS if name in options}
-        return Dataset(
-            rows.table[index],
-            y,
-            sample_weight=take(rows.weight),
-            base_margin=take(rows.margin),
-            group=take(rows.group),
-            copy=False,
-            **self.binning | given,  # type: ignore[arg-type]
-        )
+        taken = map(take, (rows.weight, rows.margin, rows.group))
+        return y, dict(zip(ROW_OPTIONS, taken, strict=True))

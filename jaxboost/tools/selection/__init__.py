@@ -1,0 +1,1 @@
+"""Choosing a model on held-out rows: `evaluate`, `cv` and `autofit`, and what `compare` shares."""
