@@ -1,4 +1,4 @@
-"""Each library's whole fit, at the same depth, bins, rounds and rate. A fit returns its raw predictor."""
+"""Each library's whole fit, with the same settings. A fit returns its raw predictor."""
 
 import functools
 from collections.abc import Callable

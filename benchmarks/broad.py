@@ -189,7 +189,7 @@ def bonsai(task: Task) -> Predict | None:
 
 
 def as_compared(peer: Callable[[Task], Predict | None], task: Task) -> None:
-    """What a peer's user does in place of `compare`: fit, validate and test on each of its splits."""
+    """What a peer's user does in place of `compare`: fit and predict on each of its splits."""
     for repeat in range(COMPARE_REPEATS):
         order = np.random.default_rng(repeat).permutation(len(task.y))
         train, held_out = np.split(order, [len(order) * 3 // 5])
@@ -261,7 +261,7 @@ def main() -> None:
         times = " | ".join(f"{seconds[name]:.3f}" if name in seconds else "" for name in names)
         excess = (losses["jaxboost"] - losses[fastest]) / abs(losses[fastest])
         print(
-            f"| {job} | {times} | {ratios[job]:.2f}× | {'' if np.isnan(excess) else f'{excess:+.1%}'} |",
+            f"| {job} | {times} | {ratios[job]:.2f}× | {excess:+.1%} |".replace("+nan%", ""),
             flush=True,
         )
     worst = min(ratios, key=ratios.__getitem__)

@@ -2,7 +2,8 @@
 
     python -m benchmarks.coupled --data DIR [CASE ...]
 
-It fails if a C-index is over 0.02 under scikit-survival's, or an NDCG@10 is over 0.03 under LightGBM's.
+It fails if a C-index is over 0.02 under scikit-survival's, or an NDCG@10 is over 0.03 under
+LightGBM's.
 """
 
 import sys
@@ -77,7 +78,7 @@ def survival(
 
 
 def ranking(table: pd.DataFrame) -> dict[str, float]:
-    """Each model's NDCG@10 on the published test queries, with its own defaults and the peer first."""
+    """Each model's NDCG@10 on the published test queries, under its defaults; the peer's first."""
     X, y, query = (
         folder.features(table, "relevance", "query_id"),
         table.relevance.to_numpy(),

@@ -1,4 +1,4 @@
-"""Reads the benchmarks' data sets from a folder of NAME.csv.gz files. docs/accuracy.md lists their sources."""
+"""Reads data sets from a folder of NAME.csv.gz files. docs/accuracy.md lists their sources."""
 
 import argparse
 from collections.abc import Iterable

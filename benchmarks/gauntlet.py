@@ -1,8 +1,9 @@
-"""Twelve losses as a user would write them: untuned jaxboost against the best set-up of XGBoost and LightGBM.
+"""Twelve hand-written losses: untuned jaxboost against XGBoost's and LightGBM's best set-up.
 
     python -m benchmarks.gauntlet --data DIR [CASE ...]
 
-A score is the share of the best peer's gain in test loss over the best constant, so 1 is level with that peer.
+A score is the share of the best peer's gain in test loss over the best constant, so 1 is level
+with that peer.
 """
 
 import sys
@@ -115,7 +116,7 @@ def load(data: Path, case: Case) -> list[Part]:
 
 
 class Calculus:
-    """A case's mean loss and derivatives, for scores [rows, outputs] that are measured from `start`."""
+    """A case's mean loss and derivatives, for scores [rows, outputs] measured from `start`."""
 
     def __init__(self, case: Case) -> None:
         def row(y: Any, f: jax.Array) -> jax.Array:
@@ -209,7 +210,7 @@ def run_lightgbm(
 def peers(
     case: Case, calculus: Calculus, train: Part, f0: Any
 ) -> Iterator[tuple[str, Callable[..., Any], SetUp]]:
-    """Autodiff as it comes, then from the best constant with an expert's repairs to h, then built-in objectives."""
+    """Autodiff as it comes, then with an expert's start and repairs to h, then built-in losses."""
     plain = calculus.objective(train, 0.0, lambda h: h)
     floored = calculus.objective(
         train, f0, lambda h: np.maximum(np.nan_to_num(abs(h), posinf=0), 1e-6)
@@ -277,7 +278,8 @@ def main() -> int:
     )
     mean = np.minimum(scores, CAP).mean()
     print(
-        f"\nLowest {scores.min():.3f} (needs {LEAST_SCORE}); capped mean {mean:.3f} (needs {LEAST_MEAN})."
+        f"\nLowest {scores.min():.3f} (needs {LEAST_SCORE}); "
+        f"capped mean {mean:.3f} (needs {LEAST_MEAN})."
     )
     return 0 if scores.min() >= LEAST_SCORE and mean >= LEAST_MEAN else 1
 

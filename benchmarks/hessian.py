@@ -2,8 +2,9 @@
 
     python -m benchmarks.hessian --data DIR [--rows N] [--seconds S] [CASE ...]
 
-Each variant first trains until its test loss stops falling or its time is up. The target is the highest of their
-best losses, which all of them reach. Each is then timed to that round, already compiled and with no test set.
+Each variant first trains until its test loss stops falling or its time is up. The target is the
+highest of their best losses, which all of them reach. Each is then timed to that round, already
+compiled and with no test set.
 """
 
 import time

@@ -1,4 +1,4 @@
-"""Two processes on loopback against one: time, peak memory, and how soon a death is noticed (Linux).
+"""Two processes on loopback against one: time, peak memory, and noticing a death (Linux).
 
 python -m benchmarks.processes [ROWS]
 """
@@ -83,7 +83,8 @@ def main() -> None:
         sorted(os.sched_getaffinity(0)),
     )
     print(
-        f"| {rows:,} rows, {ROUNDS} rounds | warm seconds | input MB | peak MB beyond the input | test loss |"
+        f"| {rows:,} rows, {ROUNDS} rounds | warm seconds | input MB "
+        "| peak MB beyond the input | test loss |"
     )
     print("|---" * 5 + "|")
     _job("one process on one core", [[one]], rows)

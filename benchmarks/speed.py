@@ -1,4 +1,4 @@
-"""Times jaxboost on a hand-written loss beside its peers on their built-in ones. Run nothing else meanwhile.
+"""Times a hand-written loss beside the peers' built-in ones. Run nothing else meanwhile.
 
 python -m benchmarks.speed [WORKLOAD ...] [--repeats N]
 """
@@ -60,7 +60,8 @@ def race(name: str, work: Workload, repeats: int) -> None:
     for who, took in seconds.items():
         loss = work.mean_loss(y[-TEST_ROWS:], predictors[who](X[-TEST_ROWS:]))
         print(
-            f"| {who} | {np.median(took):.2f} | {len(took)} | {fastest / np.median(took):.2f} | {loss:.5g} |"
+            f"| {who} | {np.median(took):.2f} | {len(took)} | {fastest / np.median(took):.2f} "
+            f"| {loss:.5g} |"
         )
     if name in ("logistic", "small"):
         cold = in_fresh_process("jaxboost", work)[0]
@@ -77,7 +78,8 @@ def main() -> None:
         for name in ("jax", "lightgbm", "catboost", "scikit-learn")
     }
     print(
-        f"{os.cpu_count()} cores; {versions}; xgboost {importlib.import_module('xgboost').__version__}"
+        f"{os.cpu_count()} cores; {versions}; "
+        f"xgboost {importlib.import_module('xgboost').__version__}"
     )
     for name in arguments.workloads:
         race(name, WORKLOADS[name], arguments.repeats)

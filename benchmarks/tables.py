@@ -64,7 +64,8 @@ def main() -> None:
             [held_out_losses(X, y, seed) for seed in range(arguments.splits)], axis=0
         )
         print(
-            f"| {name} | {ours:.4g} | {theirs[0]:.4g} | {theirs[1]:.4g} | {ours / min(theirs):.3f} |",
+            f"| {name} | {ours:.4g} | {theirs[0]:.4g} | {theirs[1]:.4g} "
+            f"| {ours / min(theirs):.3f} |",
             flush=True,
         )
 

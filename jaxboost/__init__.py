@@ -10,7 +10,6 @@ from jaxboost import forking  # noqa: F401  (it must be imported before any fork
 
 if TYPE_CHECKING:
     from jaxboost import links, losses, methods
-    from jaxboost.training.dataset import Dataset
     from jaxboost.errors import TrainingError
     from jaxboost.losses.loss import Loss
     from jaxboost.methods import Method
@@ -26,6 +25,7 @@ if TYPE_CHECKING:
     from jaxboost.tools.plots.model import plot_importance, plot_tree
     from jaxboost.tools.replay.replay import replay
     from jaxboost.training.checkpoint import Checkpoint
+    from jaxboost.training.dataset import Dataset
     from jaxboost.training.fit import fit
     from jaxboost.training.metrics import Metric
 

@@ -120,7 +120,8 @@ def split(jaxpr: Jaxpr, n_fixed: int, max_size: int) -> tuple[Jaxpr, Jaxpr]:
             known.update(equation.outvars)
             first.append(equation)
 
-    needed, rest = dict.fromkeys(jaxpr.jaxpr.outvars), []
+    needed = dict.fromkeys(jaxpr.jaxpr.outvars)
+    rest: list[Equation] = []
     for equation in reversed(jaxpr.eqns):
         is_large = any(shape.size > max_size for shape in output_shapes(equation))
         if needed.keys() & equation.outvars and (
@@ -305,7 +306,7 @@ def compile_lowered(lowered: jax.stages.Lowered, scatters_much: bool) -> jax.sta
 
     A fit needs several, so they are all stored, unless the user has chosen another threshold.
     """
-    options = {
+    options: dict[str, Any] = {
         "xla_cpu_prefer_vector_width": 512,
         # These two take a third off the compile time, and the stages' simple loops run as fast.
         "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,

@@ -1,4 +1,4 @@
-"""Losses and data that many tests share. Fits with the same loss and number of features share compiled code."""
+"""Losses and data that many tests share. Fits with the same loss and width share compiled code."""
 
 import jax
 import jax.numpy as jnp

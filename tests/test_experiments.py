@@ -1,4 +1,4 @@
-"""Each study at a tiny size, on simulated data. Nothing here reads the real files or the network."""
+"""Each study at a tiny size, on simulated data. Nothing here reads real files or the network."""
 
 import csv
 import hashlib

@@ -1,4 +1,4 @@
-"""The two halves of a base learner: a grower finds its shape, and a learner then fits its values."""
+"""The two halves of a base learner: a grower finds its shape, and a learner fits its values."""
 
 import dataclasses
 from collections.abc import Callable
@@ -36,7 +36,7 @@ class Learner(Protocol):
 
 @dataclasses.dataclass(frozen=True)
 class Leaves:
-    """The leaves of one tree; or in a `Proposal` and for `joint_leaves`, of each of the round's trees.
+    """One tree's leaves; or in a `Proposal` and for `joint_leaves`, those of all a round's trees.
 
     Arrays over leaves have a fixed length, `capacity`. The leaves past `count` hold no rows.
     """

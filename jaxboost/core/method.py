@@ -39,7 +39,7 @@ class Round:
         """Sums values [..., rows] over the sampled rows, with the same bits on any threads."""
         if jnp.shape(values)[-1:] != self.sampled.shape:
             raise ValueError(
-                f"round.sum and round.mean take values whose last axis is the rows, as in round.g's "
+                f"round.sum and round.mean take values whose last axis is the rows, as in g's "
                 f"{self.g.shape}; got shape {jnp.shape(values)}."
             )
         return self.objective.kernels.total(jnp.where(self.sampled, values, False))

@@ -134,7 +134,7 @@ def prepared(config: Config, round: Round) -> Round:
 def grow_in_turn(
     problem: Problem, grower: Grower, state: State, sample: Sample, rate: Array
 ) -> tuple[GrownTree, Array]:
-    """Stage 2 where each output's tree sees those before it, so that it needs the loss after all."""
+    """Stage 2 where each output's tree sees those before it, and so needs the loss after all."""
     method, learner = problem.config.method, problem.learner
     round = begin_round(problem, state, sample, rate)
 

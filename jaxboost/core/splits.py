@@ -81,7 +81,8 @@ def best_splits(
         condition = _with_subsets(condition, cuts.rank, bins, bins.categorical[feature])
     middle = None
     if bounds is not None:
-        middle = sum(bounded_score(criterion, child, bounds)[1].T for child in (left, right)) / 2
+        values = [bounded_score(criterion, child, bounds)[1] for child in (left, right)]
+        middle = (values[0] + values[1]).T / 2
     return Splits(condition, gain, left[0], right[0], middle)
 
 

@@ -139,7 +139,7 @@ def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
 
 
 def _merged_in_float32(values: np.ndarray, last: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Whether float32 takes a value across each edge, and is coarse beside one of that edge's two bins."""
+    """Whether float32 takes a value across each edge, and is coarse beside one of its two bins."""
     with np.errstate(over="ignore", invalid="ignore"):
         crossed = (values[last].astype(np.float32) > edges) | (
             values[last + 1].astype(np.float32) <= edges

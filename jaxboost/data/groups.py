@@ -1,4 +1,4 @@
-"""Sorts groups into buckets of about one length, so that a long group does not pad all the others."""
+"""Sorts groups into buckets of about one length, so that a long group does not pad the others."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias

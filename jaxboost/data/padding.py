@@ -7,7 +7,7 @@ MIN_LENGTH = 1024
 
 
 def padded_length(size: int) -> int:
-    """The next of 4 steps in each doubling. Long arrays have more, since their padding costs more."""
+    """The next of 4 steps in each doubling. Long arrays, whose padding costs more, have more."""
     size = max(size, MIN_LENGTH)
     steps = 4 if size <= 2**14 else 16 if size <= 2**18 else 64
     step = next_power(size) // (2 * steps)

@@ -1,4 +1,4 @@
-"""Which of a process's rows each of its devices holds. Without a mesh, one device holds them all."""
+"""Which of a process's rows each of its devices holds. Without a mesh, one holds them all."""
 
 import dataclasses
 from collections.abc import Sequence

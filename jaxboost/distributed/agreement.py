@@ -1,4 +1,4 @@
-"""What the processes of a job agree on before a fit: columns, bins, targets, options and the loss."""
+"""What a job's processes agree on before a fit: columns, bins, targets, options and the loss."""
 
 import dataclasses
 import hashlib

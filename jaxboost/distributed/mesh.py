@@ -40,7 +40,7 @@ class MeshDevices:
         owners = {device.process_index for device in mesh.devices.flat}
         if owners not in ({jax.process_index()}, set(range(jax.process_count()))):
             raise ValueError(
-                f"mesh must have devices of this process alone, or of all; it has those of {owners}."
+                f"mesh must have this process's devices alone, or all; it has those of {owners}."
             )
         devices = sorted(mesh.devices.flat, key=lambda device: (device.process_index, device.id))
         return cls(Mesh(np.array(devices), (AXIS,)))

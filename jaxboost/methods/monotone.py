@@ -22,7 +22,9 @@ class MonotoneLearner(TreeLearner):
         values = super().fit(method, round, leaves)
         by_tree = values.reshape(len(leaves.weight), -1, leaves.capacity)
         each = leaves.trees.tree, by_tree, leaves.weight
-        return lax.map(lambda one: enforce(*one, self.monotone), each).reshape(values.shape)
+        return lax.map(lambda one: enforce(one[0], one[1], one[2], self.monotone), each).reshape(
+            values.shape
+        )
 
 
 class Subtrees(NamedTuple):

@@ -87,7 +87,7 @@ class Binder:
         )
 
     def bind_shards(self, rows: Rows, partition: RowPartition) -> list[Objective]:
-        """The objective on each shard of some rows, in NumPy arrays. It refuses what cannot work."""
+        """The objective on each shard of some rows, ready to be put on its device."""
         y = targets(self.loss, rows, self.dtype)
         weight = np.broadcast_to(self.dtype.type(1), len(rows))
         if rows.weight is not None:

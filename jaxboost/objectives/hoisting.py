@@ -1,6 +1,6 @@
 """Takes the work that does not depend on the scores out of a coupled loss, to be done once.
 
-A loss over many rows often sorts or ranks its targets, which would otherwise cost more than the rest.
+A loss over many rows often sorts or ranks its targets, which can cost more than all the rest.
 """
 
 import dataclasses
@@ -59,7 +59,7 @@ def _halves(code: Code, f_position: int, has_mask: bool) -> Halves:
 
     def with_f_after_the_mask(*values: Array) -> list[Array]:
         others = [*values[:n_fixed], *values[n_fixed + 1 :]]
-        return code.run(*others[:f_position], values[n_fixed], *others[f_position:])
+        return list(code.run(*others[:f_position], values[n_fixed], *others[f_position:]))
 
     whole = jax.make_jaxpr(with_f_after_the_mask)(*shapes[:n_fixed], f, *shapes[n_fixed:])
     return Halves(code, *jax_compat.split(whole, n_fixed, MAX_ROW_MULTIPLE * f.size))

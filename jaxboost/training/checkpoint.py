@@ -100,7 +100,7 @@ class CheckpointFiles:
         leaves, structure = jax.tree.flatten(self._rounds.carried)
         parts = zip(*(map(np.array, arrays[f"state/{i}"]) for i in range(len(leaves))), strict=True)
         restored = self._devices.put([list(part) for part in parts])
-        self._rounds.carried = structure.unflatten(map(_with_keys, restored, leaves))
+        self._rounds.carried = jax.tree.unflatten(structure, map(_with_keys, restored, leaves))
 
     def error(self, cause: str) -> ValueError:
         return ValueError(

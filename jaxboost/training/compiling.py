@@ -15,7 +15,6 @@ from typing import NamedTuple, TypeAlias
 import jax
 import numpy as np
 from jax import Array, ShapeDtypeStruct
-from jax.tree_util import PyTreeDef
 
 from jaxboost import jax_compat
 from jaxboost.core.objective import PyTree
@@ -41,7 +40,7 @@ class Usage(NamedTuple):
 
 class Executable(NamedTuple):
     call: Callable[..., tuple[list[Array], list[Array]]]
-    result: PyTreeDef
+    result: PyTree  # its structure
     consumed: slice  # of the arguments' leaves
     recycled: tuple[int, ...]  # of the result's leaves
     recycled_shapes: Shapes
@@ -99,7 +98,7 @@ class Runner:
         leaves, structure = jax.tree.flatten(arguments)
         types = tuple((leaf.shape, leaf.dtype, isinstance(leaf, Array)) for leaf in leaves)
         place = self.devices, jax_compat.default_device(), usage
-        key: Hashable = stage, structure, types, place
+        key: Hashable = (stage, structure, types, place)
         lowered = None
         if usage.runs_user_rules:
             lowered, fresh = self._lower(stage, arguments, usage)
@@ -124,25 +123,25 @@ class Runner:
     def _lower(
         self, stage: Stage, arguments: tuple[PyTree, ...], usage: Usage
     ) -> tuple[jax.stages.Lowered, Executable]:
-        """The stage as a function of flat lists: scratch, spent results, consumed leaves, others."""
+        """The stage as a function of lists: scratch, spent results, consumed leaves, the others."""
         devices, (leaves, structure) = self.devices, jax.tree.flatten(arguments)
         consumed = slice(0, 0)
         if usage.consumes is not None:
             first = len(jax.tree.leaves(arguments[: usage.consumes]))
             consumed = slice(first, first + len(jax.tree.leaves(arguments[usage.consumes])))
-        result: list[PyTreeDef] = []
+        result: list[PyTree] = []
 
         def flat(
             scratch: list[Array], _: list[Array], own: list[Array], others: list[Array]
         ) -> PyTree:
             given = [*others[: consumed.start], *own, *others[consumed.start :]]
-            results, tree = jax.tree.flatten(stage(*structure.unflatten(given)))
+            results, tree = jax.tree.flatten(stage(*jax.tree.unflatten(structure, given)))
             result.append(tree)
             # XLA may use the scratch arrays for anything until the results are there.
             return results, self.kernels.empty(scratch, results)
 
         others = [*leaves[: consumed.start], *leaves[consumed.stop :]]
-        given = [devices.like(x) for x in usage.scratch], [], leaves[consumed], others
+        given: PyTree = [devices.like(x) for x in usage.scratch], [], leaves[consumed], others
         spread = jax.jit(devices.spread(flat, given), inline=True, keep_unused=True)
         shapes = [devices.shape_on_one(x) for x in spread.eval_shape(*given)[0]]
         recycled = tuple(

@@ -38,9 +38,9 @@ def _check_monotone(model: Model, directions: np.ndarray) -> None:
             lower, upper = (left, right) if directions[feature] > 0 else (right, left)
             if directions[feature] and (most[lower] > least[upper]).any():
                 raise ValueError(
-                    f"monotone_constraints names {model.schema.labels[feature]!r}, but init_model's "
-                    "trees do not obey it, so neither would the result. Train the first model with "
-                    "the same constraints."
+                    f"monotone_constraints names {model.schema.labels[feature]!r}, but "
+                    "init_model's trees do not obey it, so neither would the result. Train the "
+                    "first model with the same constraints."
                 )
             least[left] = np.minimum(least[left], least[right])
             most[left] = np.maximum(most[left], most[right])

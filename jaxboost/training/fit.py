@@ -191,7 +191,8 @@ def _valid_rows(eval_set: object, train: Rows) -> Rows | None:
             raise TypeError("it must be one pair (X, y), or a jb.Dataset.")
         if train.margin is not None and rows.margin is None:
             raise ValueError(
-                "training has a base_margin, so it needs one too: jb.Dataset(X, y, base_margin=...)."
+                "training has a base_margin, so it needs one too: "
+                "jb.Dataset(X, y, base_margin=...)."
             )
         return rows.ordered_like(train)
 

@@ -204,7 +204,7 @@ def initialize(
     init: ArrayLike | None = None,
     settle: bool = True,
 ) -> Initial:
-    """f0 is `init` if that is given. With `settle`, the loss's parameters are first fitted at f0."""
+    """f0 is `init` if that is given. With `settle`, the loss's parameters are fitted at f0."""
     constant = np.zeros(loss.n_outputs) if init is None else _given_start(init, loss.n_outputs)
     refresh = _refresh_of(loss, rows, dtype, run)
 

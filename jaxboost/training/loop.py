@@ -94,7 +94,7 @@ class Loop:
 
     def _check(self, record: Record) -> None:
         if record.log.rho and not np.isfinite(record.log.values).all():
-            cause = "a leaf is not finite: its curvature H + λ is not positive, or g or h is NaN or infinite"
+            cause = "a leaf is not finite: H + λ is not positive, or g or h is NaN or infinite"
             raise self._failure(len(self._history), cause)
         if not np.isfinite(record.log.train_loss):
             cause = "the step diverged: a score or the training loss is not finite"

@@ -58,7 +58,7 @@ def as_metric(metric: Callable[..., float] | Metric) -> Metric:
 
 
 def runs_against(scores: np.ndarray, losses: np.ndarray) -> bool:
-    """Whether scores that should fall rose instead, while the validation loss fell from the start."""
+    """Whether scores that should fall rose, while the validation loss fell from the start."""
     if len(losses) < 3 or not (np.isfinite(scores).all() and np.isfinite(losses).all()):
         return False
     falling = slice(losses.argmin() + 1)

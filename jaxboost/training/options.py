@@ -100,7 +100,8 @@ class Options:
             raise ValueError("init and init_model both give the start; pass only one.")
         if self.hessian == "full" and self.multi_strategy == "sequential":
             raise ValueError(
-                'hessian="full" fits all outputs in one tree, so multi_strategy cannot be "sequential".'
+                'hessian="full" fits all outputs in one tree, so multi_strategy cannot be '
+                '"sequential".'
             )
 
     def _check_numbers(self) -> None:

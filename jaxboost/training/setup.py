@@ -81,8 +81,8 @@ def prepare(
         mean, losses = run.once(mean_loss, train.objective, train.put_scores(scores))
         if not np.isfinite(train_loss := float(devices.get_shared(mean))):
             raise ValueError(
-                f"The loss is not finite at init_model's scores, in {train.describe_bad_row(losses)}"
-                ". Was it trained with another loss?"
+                "The loss is not finite at init_model's scores, in "
+                f"{train.describe_bad_row(losses)}. Was it trained with another loss?"
             )
     has_momentum = options.rules.momentum is not None
     first_states = [

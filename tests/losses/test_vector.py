@@ -145,7 +145,7 @@ def test_learnt_parameters_are_cut_back_with_the_model():
 
 
 def test_a_full_hessian_over_many_candidates_trains():
-    """Large batches of small solves, which LAPACK would spread over the thread pool that it runs in."""
+    """Large batches of small solves, which LAPACK would spread over the pool that it runs in."""
     X, z = regression(5000)
     loss = jb.Loss(softmax.fn, n_outputs=6)
     model = jb.fit(

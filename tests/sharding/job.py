@@ -28,7 +28,7 @@ LOSS = jb.Loss(
 
 
 def table(n, seed):
-    """Sorted by target. Only the last rows have the city "Oslo", any gap in "rooms", or any note."""
+    """Sorted by target. Only the last rows have the city "Oslo", a gap in "rooms", or a note."""
     rng = np.random.default_rng(seed)
     X = pd.DataFrame(
         {"rooms": rng.integers(1, 7, n) * 1.0, "area": rng.normal(size=n), "note": np.nan}

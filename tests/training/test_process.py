@@ -143,7 +143,8 @@ import jax.numpy as jnp, numpy as np, jaxboost as jb
 X = np.random.default_rng(0).normal(size=(150_000, 9)).astype("f4")
 loss = lambda y, f: jnp.log1p((y - f) ** 2)
 model = jb.fit(loss, X, X[:, 0] * X[:, 1], n_estimators=5, subsample=0.9, line_search=True)
-print(hashlib.sha256(model.predict(X).tobytes() + model.history["train_loss"].tobytes()).hexdigest())
+bits = model.predict(X).tobytes() + model.history["train_loss"].tobytes()
+print(hashlib.sha256(bits).hexdigest())
 """
 
 
