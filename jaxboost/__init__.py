@@ -10,7 +10,6 @@ from jaxboost import forking  # noqa: F401  (it must be imported before any fork
 
 if TYPE_CHECKING:
     from jaxboost import links, losses, methods
-    from jaxboost.training.dataset import Dataset
     from jaxboost.errors import TrainingError
     from jaxboost.losses.loss import Loss
     from jaxboost.methods import Method
@@ -30,6 +29,7 @@ if TYPE_CHECKING:
     from jaxboost.tools.selection.cv import CrossValidation, cv
     from jaxboost.tools.selection.evaluate import evaluate
     from jaxboost.training.checkpoint import Checkpoint
+    from jaxboost.training.dataset import Dataset
     from jaxboost.training.fit import fit
     from jaxboost.training.metrics import Metric
 

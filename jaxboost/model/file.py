@@ -20,7 +20,7 @@ from jaxboost.model.validation import validate
 Arrays = dict[str, np.ndarray]
 EnsembleT = TypeVar("EnsembleT", bound=Ensemble)
 
-RECIPE_OF_VERSION_2 = ("reg_alpha", "max_delta_step")
+RECIPE_OF_VERSION_2 = ("reg_alpha", "max_delta_step", "chosen")
 
 
 def encode(model: Ensemble) -> bytes:

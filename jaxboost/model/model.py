@@ -1,6 +1,7 @@
 """The fitted model."""
 
 import functools
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -55,6 +56,11 @@ class Model(Ensemble):
     def f0(self) -> Any:
         """The starting score: a number, or an array with one for each output."""
         return self.constant[0] if self.n_outputs == 1 else self.constant.copy()
+
+    @property
+    def chosen(self) -> list[dict[str, Any]]:
+        """What `autofit` chose: a dict for each kind of trees in the model. Otherwise empty."""
+        return json.loads(self.recipe.chosen or "[]")
 
     def predict(
         self,
@@ -171,6 +177,8 @@ class Model(Ensemble):
         if n_outputs > 1:
             parts.append(f"{n_outputs} outputs")
         parts.append(f"method={self.recipe.method!r}")
+        if self.recipe.chosen:
+            parts.append("chosen by autofit")
         if self.link:
             parts.append(f"link={self.link!r}")
         for key in ("train_loss", "valid_loss"):

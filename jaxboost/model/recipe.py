@@ -23,3 +23,4 @@ class Recipe:
     random_state: int
     reg_alpha: float = 0.0
     max_delta_step: float = 0.0
+    chosen: str = ""  # by `autofit`, as JSON

@@ -188,7 +188,6 @@ class _Booster(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         tags.input_tags.categorical = True
-        tags.input_tags.string = True
         return tags
 
     def _check_own_parameters(self) -> None:

@@ -136,10 +136,7 @@ class Loop:
 
     def _check(self, record: Record) -> None:
         if record.log.rho and not np.isfinite(record.log.values).all():
-            cause = (
-                "a leaf is not finite: its curvature H + λ is not positive, or g or h is NaN or "
-                "infinite"
-            )
+            cause = "a leaf is not finite: H + λ is not positive, or g or h is NaN or infinite"
             raise self._failure(len(self._history), cause)
         if not np.isfinite(record.log.train_loss):
             cause = "the step diverged: a score or the training loss is not finite"
@@ -240,7 +237,7 @@ def _check_history_keys(sets: list[str], metrics: list[str]) -> None:
         )
 
 
-def progress_bar(options: Options, total: int, unit: str, done: int = 0) -> tqdm:
+def progress_bar(options: Options, total: int | None, unit: str, done: int = 0) -> tqdm:
     """Unless `verbose` says otherwise, it appears after two seconds where someone is watching."""
     verbose, is_first = options.verbose, devices_for(options.mesh).process_index == 0
     shown = (is_watched() if verbose is None else verbose) and is_first

@@ -124,6 +124,7 @@ def _check_replayable(model: Model, loss: Loss, method: Method, weighted: bool) 
         'base_learner="linear"': model.linear is not None,
         'base_learner="linear_tree"': model.forest.has_linear_leaves,
         "a drop or reweight rule, such as dart's": method.drop or method.reweight,
+        "autofit": model.recipe.chosen,
         "init_model": model.recipe.first_round > 0,
         "a learning_rate for each output": OUTPUT_RATES in model.history,
         "monotone_constraints": model.recipe.monotone,

@@ -14,7 +14,7 @@ from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.model.model import Model
 from jaxboost.tools.plots.history import plot_folds
 from jaxboost.tools.selection.data import SplittableData
-from jaxboost.tools.selection.folds import FoldFits, fold_data, fold_options
+from jaxboost.tools.selection.folds import FoldFits, FoldRows, bin_folds, fold_options
 from jaxboost.tools.selection.splits import Fold, Splitter, folds_of
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.fit import own_devices
@@ -87,8 +87,11 @@ def cv(
         splitter_data = X, y, options.get("group")
     chosen = folds_of(folds, data, checked.random_state, *splitter_data)
     with own_devices(options), progress_bar(checked, checked.n_estimators, "round") as bar:
-        fits = FoldFits(loss, fold_data(loss, data, chosen, options), checked)
-        fits.run(len(chosen), bar)
+        take = data.for_loss(loss).take
+        parts = [FoldRows(take(fold.train), take(fold.test)) for fold in chosen]
+        binned = bin_folds(parts, data.schema(options), data.max_bins(options))
+        fits = FoldFits(loss, binned, checked)
+        fits.run(bar)
         fits.check_early_stop()
         models = fits.models()
     history = {key: np.mean([own.history[key] for own in models], 0) for key in models[0].history}

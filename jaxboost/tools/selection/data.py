@@ -14,6 +14,7 @@ from jaxboost.data.schema import Schema
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.training.dataset import Dataset
+from jaxboost.training.options import Options
 
 ROW_OPTIONS = ("sample_weight", "base_margin", "group")
 BINNING_OPTIONS = ("max_bins", "categorical_features")
@@ -58,31 +59,36 @@ class SplittableData:
         categorical = check_columns(name, self._binning(options).get(name))
         return Schema.of(self.rows.table, categorical).learn_levels(self.rows.table)
 
+    def max_bins(self, options: Mapping[str, object]) -> object:
+        return self._binning(options).get("max_bins", Options.max_bins)
+
     def take(self, index: np.ndarray) -> Rows:
-        y, columns = self._columns(index)
-        return Rows.of(self.rows.table[index], y, **columns)
-
-    def dataset(
-        self, index: np.ndarray, options: Mapping[str, object], schema: Schema | None = None
-    ) -> Dataset:
-        """Those rows, binned on their own so that no others leak into the bin edges."""
-        y, columns = self._columns(index)
-        given = columns | self._binning(options)
-        return Dataset(self.rows.table[index], y, schema=schema, copy=False, **given)
-
-    def _binning(self, options: Mapping[str, object]) -> dict[str, object]:
-        return self.binning | {name: options[name] for name in BINNING_OPTIONS if name in options}
-
-    def _columns(self, index: np.ndarray) -> tuple[object, dict[str, PyTree]]:
-        """y, and the `ROW_OPTIONS`."""
         rows = self.rows
 
         def take(array: np.ndarray | None) -> np.ndarray | None:
             return array if array is None or array.ndim == 0 else array[index]
 
-        y = jax.tree.map(take, rows.named_y)
-        if rows.y_fields:  # like the frame that it came as, a record array has names and an order
-            columns = [y[name] for name in rows.y_fields]
-            y = np.rec.fromarrays(columns, dtype=list(rows.y_fields.items()))
-        taken = map(take, (rows.weight, rows.margin, rows.group))
-        return y, dict(zip(ROW_OPTIONS, taken, strict=True))
+        y = jax.tree.map(take, _given_y(rows))
+        return Rows.of(rows.table[index], y, take(rows.weight), take(rows.margin), take(rows.group))
+
+    def dataset(
+        self, index: np.ndarray, options: Mapping[str, object], schema: Schema | None = None
+    ) -> Dataset:
+        """Those rows, binned on their own so that no others leak into the bin edges."""
+        return binned(self.take(index), schema=schema, **self._binning(options))
+
+    def _binning(self, options: Mapping[str, object]) -> dict[str, object]:
+        return self.binning | {name: options[name] for name in BINNING_OPTIONS if name in options}
+
+
+def binned(rows: Rows, **options: PyTree) -> Dataset:
+    columns = dict(zip(ROW_OPTIONS, (rows.weight, rows.margin, rows.group), strict=True))
+    return Dataset(rows.table, _given_y(rows), copy=False, **columns | options)
+
+
+def _given_y(rows: Rows) -> PyTree:
+    """Like the frame that y may have come as, a record array has names and an order."""
+    if not rows.y_fields:
+        return rows.y
+    columns = [rows.y[:, j] for j in range(len(rows.y_fields))]
+    return np.rec.fromarrays(columns, dtype=list(rows.y_fields.items()))

@@ -10,10 +10,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from jaxboost.data.rows import Rows
+from jaxboost.data.schema import Schema
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
-from jaxboost.tools.selection.data import SplittableData
-from jaxboost.tools.selection.splits import Fold
+from jaxboost.tools.selection.data import binned
 from jaxboost.training.checkpoint import Checkpoint
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.devices import devices_for
@@ -21,6 +21,11 @@ from jaxboost.training.fit import set_up
 from jaxboost.training.loop import EarlyStopping, Loop
 from jaxboost.training.options import DATA_OPTIONS, Options
 from jaxboost.training.setup import Setup
+
+
+class FoldRows(NamedTuple):
+    train: Rows
+    test: Rows
 
 
 class FoldData(NamedTuple):
@@ -57,51 +62,45 @@ def fold_options(caller: str, given: Mapping[str, object]) -> Options:
     return options
 
 
-def fold_data(
-    loss: Loss, data: SplittableData, folds: Sequence[Fold], given: Mapping[str, object]
-) -> list[FoldData]:
-    """Each fold is binned on its own rows. All number their categories alike."""
-    data, schema = data.for_loss(loss), data.schema(given)
-    trains = [data.dataset(fold.train, given, schema) for fold in folds]
+def bin_folds(folds: Sequence[FoldRows], schema: Schema, max_bins: object) -> list[FoldData]:
+    """Each fold is binned on its own training rows."""
+    trains = [binned(fold.train, schema=schema, max_bins=max_bins) for fold in folds]
     # With the same array sizes, the folds share their compiled code.
     cells = max(train.bins.cells for train in trains)
     has_missing = any(train.bins.has_missing for train in trains)
     for train in trains:
         train.bins = dataclasses.replace(train.bins, cells=cells, has_missing=has_missing)
-    pairs = zip(trains, folds, strict=True)
-    return [FoldData(train, data.take(fold.test)) for train, fold in pairs]
+    return [FoldData(train, fold.test) for train, fold in zip(trains, folds, strict=True)]
 
 
 class FoldFits:
     """One set of options on each fold. Use it under `own_devices`.
 
     Attributes:
-        rounds: how many the last `run` ran.
+        rounds: how many were run.
         best: how many of them to keep.
+        stopped_early: whether the patience ran out.
     """
 
     def __init__(self, loss: Loss, folds: Sequence[FoldData], options: Options) -> None:
-        self._loss, self._folds, self.options = loss, folds, options
-        self._fits: list[_Fit] = []
-        self.rounds = self.best = 0
+        self._loss, self.options = loss, options
+        self._fits = [self._start(fold) for fold in folds]
+        self.rounds, self.best, self.stopped_early = 0, 0, False
 
-    def run(self, n_folds: int, bar: tqdm, deadline: float = math.inf) -> None:
-        """Trains the first so many folds. It stops at the `deadline` on `time.monotonic`.
-
-        A later call with more folds carries on from the rounds that are there.
-        """
-        options = self.options
-        self._fits += [self._start(fold) for fold in self._folds[len(self._fits) : n_folds]]
-        fits, stopping = self._fits, EarlyStopping(options.early_stopping_rounds)
+    def run(self, bar: tqdm, deadline: float = math.inf) -> None:
+        """Runs the rounds, but none past the `deadline` on `time.monotonic`, save the first."""
+        options, fits = self.options, self._fits
+        stopping = EarlyStopping(options.early_stopping_rounds)
         if options.init_model is not None:  # which may be better than any round
             stopping.best, stopping.best_score = 0, float(np.mean([x.first_score for x in fits]))
         for rounds in range(1, options.n_estimators + 1):
-            if not all(len(fit.setup.history) >= rounds or next(fit.steps, 0) for fit in fits):
+            if not all(next(fit.steps, 0) for fit in fits):
                 break  # a callback has stopped a fold
             self.rounds = rounds
             stopping.note(rounds, float(np.mean([fit.loop.score(rounds) for fit in fits])))
             bar.update()
-            if stopping.stops(rounds) or self._reached_target() or time.monotonic() > deadline:
+            self.stopped_early = stopping.stops(rounds)
+            if self.stopped_early or self._reached_target() or time.monotonic() > deadline:
                 break
         self.best = stopping.best if options.early_stopping_rounds else self.rounds
 

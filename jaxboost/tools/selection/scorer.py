@@ -11,7 +11,7 @@ import numpy as np
 from jaxboost.core.objective import PyTree
 from jaxboost.data.rows import Rows
 from jaxboost.losses.loss import Loss
-from jaxboost.model.model import Model
+from jaxboost.model.model import Model, present
 from jaxboost.objectives.arguments import loss_arguments
 from jaxboost.objectives.binding import Binder, targets
 from jaxboost.training.initialize import BoundLoss, initialize, new_runner
@@ -31,13 +31,13 @@ class Scorer:
         train: Rows,
         options: Mapping[str, object],
     ) -> None:
-        self._loss, self._metric, self._rows, self._train = loss, metric, rows, train
+        self._loss, self._metric, self.rows, self._train = loss, metric, rows, train
         used = {name: options[name] for name in ("dtype", "init", "backend") if name in options}
         self._options = Options.of(used)
         self._dtype = np.dtype(self._options.dtype or train.dtype)
 
     def score(self, model: Model, rounds: int) -> float:
-        rows, raw = self._rows, self._metric is None
+        rows, raw = self.rows, self._metric is None
         prediction = model.predict(
             rows.table, raw=raw, base_margin=rows.margin, n_estimators=rounds
         )
@@ -45,17 +45,24 @@ class Scorer:
 
     def curve(self, model: Model, earlier: int) -> np.ndarray:
         """The score after each round but the `earlier` ones."""
-        rows, raw = self._rows, self._metric is None
+        rows, raw = self.rows, self._metric is None
         stages = model.staged_predict(rows.table, raw=raw, base_margin=rows.margin)
         later = itertools.islice(stages, earlier, None)
         return np.array([self._score(model, prediction) for prediction in later])
 
+    def cost(self, model: Model, scores: np.ndarray) -> float:
+        """Of raw scores that stand for this model's, turned so that lower is better."""
+        if self._metric is None:
+            return self._mean_loss(scores, model.loss_params)
+        prediction = present(scores.reshape(len(scores), -1), model.link, model.dtype)
+        return self._metric.sign * self._score(model, prediction)
+
     def _score(self, model: Model, prediction: np.ndarray) -> float:
         if self._metric is not None:
-            return self._metric(self._y, prediction, self._rows.weight)
-        return self.mean_loss(prediction, model.loss_params)
+            return self._metric(self._y, prediction, self.rows.weight)
+        return self._mean_loss(prediction, model.loss_params)
 
-    def mean_loss(self, scores: np.ndarray, loss_params: PyTree = None) -> float:
+    def _mean_loss(self, scores: np.ndarray, loss_params: PyTree) -> float:
         """At these raw scores, and with a model's learnt parameters if it has any."""
         with jax.set_mesh(None), jax.enable_x64(True):
             bound = self._bound
@@ -69,7 +76,7 @@ class Scorer:
 
     @functools.cached_property
     def _y(self) -> PyTree:
-        return targets(self._loss, self._rows, self._dtype)
+        return targets(self._loss, self.rows, self._dtype)
 
     @functools.cached_property
     def _bound(self) -> BoundLoss:
@@ -80,4 +87,4 @@ class Scorer:
             binder = Binder(loss, params, args, dtype, run.kernels)
         else:
             binder = initialize(loss, self._train, dtype, run, self._options.init).bound.binder
-        return BoundLoss.of(binder, self._rows, run)
+        return BoundLoss.of(binder, self.rows, run)
