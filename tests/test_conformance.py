@@ -84,6 +84,28 @@ def test_a_method_learns_or_gives_its_documented_error(name, method):
                 assert_never_rises(fit(name, method, learning_rate=rate, reg_lambda=0))
 
 
+VARIANTS = {
+    "goss": {"method": jb.methods.goss(top_rate=0.4, other_rate=0.3)},
+    "mvs": {"method": jb.methods.mvs(rate=0.7)},
+    "dart": {"method": jb.methods.dart(drop_rate=0.2)},
+    "symmetric": {"method": "auto", "grow_policy": "symmetric"},
+    "penalised": {"method": "auto", "reg_alpha": 0.05, "max_delta_step": 1},
+    "linear_tree": {"method": "auto", "base_learner": "linear_tree"},
+}
+# One of each kind: kinked, refreshed, with several outputs, over the batch, and over groups.
+KINDS = ("absolute", "huber-refreshed", "softmax", "cox", "lambdarank")
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+@pytest.mark.parametrize("name", KINDS)
+def test_a_variant_of_auto_learns_every_kind_of_loss(name, variant):
+    """tests/methods/ checks each one's formulas."""
+    model = fit(name, **VARIANTS[variant])
+    assert_learnt(model, CASES[name][0].n_outputs)
+    if VARIANTS[variant]["method"] == "auto" and name != "huber-refreshed":
+        assert_never_rises(model)
+
+
 def test_the_battery_fails_a_leaf_rule_that_is_wrong_by_a_factor_of_two():
     newton = jb.methods.newton
     wrong = dataclasses.replace(newton, leaf=lambda round, leaves: 2 * newton.leaf(round, leaves))

@@ -48,10 +48,13 @@ def penalised(method: Method) -> Method:
 def _score(
     alpha: Array, limit: Array, reg_lambda: Array, G: Array, C: Array, count: Array
 ) -> Array:
-    """Twice the fall in G·v + ½(C + λ)v² + α|v| at its minimum over |v| ≤ limit."""
-    score = jnp.zeros(())
+    """Twice the fall in G·v + ½(C + λ)v² + α|v| at its minimum over |v| ≤ limit.
+
+    With a limit, XGBoost 3.2 leaves α|v| out of that fall, and so does this, to grow its trees.
+    """
+    score, counted_alpha = jnp.zeros(()), jnp.where(jnp.isfinite(limit), 0, alpha)
     for g, c, own_lambda in zip(G, C, reg_lambda, strict=True):
-        slope, curvature = jnp.maximum(abs(g) - alpha, 0), jnp.maximum(c + own_lambda, 0)
-        size = jnp.minimum(slope / curvature, limit)
-        score += size * (2 * slope - curvature * size)
+        curvature = jnp.maximum(c + own_lambda, 0)
+        size = jnp.minimum(jnp.maximum(abs(g) - alpha, 0) / curvature, limit)
+        score += size * (2 * (abs(g) - counted_alpha) - curvature * size)
     return score

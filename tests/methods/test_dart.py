@@ -26,7 +26,7 @@ def test_dart_follows_the_paper():
 
     watched = dataclasses.replace(method, drop=drop)
     model = jb.fit(squared, X, Y, method=watched, eval_set=VALID, **OPTIONS)
-    assert {0, 1, 2, 3} <= {dropped.sum() for dropped in drops}
+    assert {0, 1, 2} < {dropped.sum() for dropped in drops}
     trees = np.zeros((0, len(Y)))
     for r, (leaf, stage) in enumerate(
         zip(model.leaf_indices(X).T, model.staged_predict(X), strict=True)

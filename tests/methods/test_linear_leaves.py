@@ -24,7 +24,8 @@ def paths(nodes, node=0, above=()):
 
 
 def test_newton_leaves_are_ridge_fits_on_the_features_of_their_paths():
-    label, w, x = Y > 0, np.linspace(0.5, 2, len(Y)), np.ma.masked_invalid(X)
+    label, w = Y > 0, np.linspace(0.5, 2, len(Y))
+    x = np.ma.fix_invalid(X, fill_value=0)
     model = jb.fit(logistic, X, label, method="newton", reg_lambda=2, sample_weight=w, **LINES)
     variance = np.ma.average((x - np.ma.average(x, 0, w)) ** 2, 0, w)
     f = np.full(len(Y), model.f0)
