@@ -11,11 +11,15 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from common import poisson
+from sklearn import config_context
 from sklearn.exceptions import NotFittedError
 from sklearn.inspection import partial_dependence
-from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.metrics import r2_score
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import (
     check_sample_weight_equivalence_on_dense_data,
     parametrize_with_checks,
@@ -75,10 +79,10 @@ def test_parameters_are_the_options_of_fit_with_their_defaults():
         for field in dataclasses.fields(Options)
         if field.name not in with_rows
     }
-    assert (
-        jb.JaxBoostRegressor().get_params()
-        == jb.JaxBoostClassifier().get_params()
-        == options | {"loss": None}
+    own = dict.fromkeys(["loss", "validation_fraction", "scoring", "time_limit"])
+    assert jb.JaxBoostRegressor().get_params() == options | own | {"autofit": False}
+    assert jb.JaxBoostClassifier().get_params() == (
+        jb.JaxBoostRegressor().get_params() | {"class_weight": None}
     )
 
 
@@ -254,3 +258,52 @@ def test_grid_search_in_two_processes_with_a_lambda():
     np.testing.assert_array_equal(
         serial.cv_results_["mean_test_score"], parallel.cv_results_["mean_test_score"]
     )
+
+
+def test_a_margin_is_routed_to_the_score_which_may_be_the_loss():
+    margin, counts = X[:, 2], np.round(np.exp(X[:, 0] / 2 + X[:, 2]))
+    regressor = jb.JaxBoostRegressor(poisson, n_estimators=5, scoring="loss")
+    with config_context(enable_metadata_routing=True):
+        scores = cross_val_score(regressor, X, counts, cv=3, params={"base_margin": margin})
+    result = jb.cv(poisson, X, counts, folds=KFold(3), n_estimators=5, base_margin=margin)
+    np.testing.assert_allclose(scores, -result.scores)
+    regressor.set_params(scoring=None).fit(X, counts, base_margin=margin)
+    expected = r2_score(counts, regressor.predict(X, base_margin=margin))
+    assert regressor.score(X, counts, base_margin=margin) == expected
+
+
+def test_validation_fraction_holds_rows_out_to_stop_on():
+    noisy = Y + np.random.default_rng(1).normal(size=len(Y))
+    regressor = jb.JaxBoostRegressor(validation_fraction=0.25, early_stopping_rounds=3)
+    model = regressor.fit(X, noisy).model_
+    assert model.n_estimators == model.history["valid_loss"].argmin() + 1 < 100
+    assert model.dump()["trees"][0]["nodes"][0]["weight"] == 90
+
+
+@pytest.mark.parametrize("class_weight", ["balanced", {"yes": 3}])
+def test_class_weights_are_sample_weights_in_training_and_validation(class_weight):
+    labels = np.array(["no", "yes"])[BINARY]
+    weighted = jb.JaxBoostClassifier(n_estimators=3, class_weight=class_weight, scoring="loss")
+    history = weighted.fit(X, labels, eval_set=(X, labels)).model_.history
+    weight = compute_sample_weight(class_weight, labels)
+    plain = jb.JaxBoostClassifier(n_estimators=3).fit(X, labels, weight)
+    np.testing.assert_allclose(weighted.predict_proba(X), plain.predict_proba(X))
+    np.testing.assert_allclose(history["valid_loss"], history["train_loss"])
+    np.testing.assert_allclose(weighted.score(X, labels, weight), -history["train_loss"][-1])
+
+
+@pytest.mark.parametrize("y", [BINARY, CODES])
+def test_log_probabilities_and_staged_scores(y):
+    classifier = jb.JaxBoostClassifier(n_estimators=3).fit(X, y)
+    np.testing.assert_allclose(np.exp(classifier.predict_log_proba(X)), classifier.predict_proba(X))
+    margin = 1000 * classifier.decision_function(X)
+    assert np.isfinite(classifier.predict_log_proba(X, base_margin=margin)).all()
+    *_, last = classifier.staged_decision_function(X)
+    np.testing.assert_allclose(last, classifier.decision_function(X))
+
+
+def test_autofit_holds_fixed_the_parameters_that_were_changed():
+    fixed = {"n_estimators": 5, "grow_policy": "depthwise"}
+    regressor = jb.JaxBoostRegressor(autofit=True, **fixed).fit(X, Y)
+    model = jb.autofit(jb.losses.squared(), X, Y, **fixed)
+    np.testing.assert_array_equal(regressor.predict(X), model.predict(X))

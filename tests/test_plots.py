@@ -1,11 +1,13 @@
 import subprocess
 import sys
 
+import common
 import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
-from common import squared
+from common import regression, squared
 from scipy.special import expit, softmax
 
 import jaxboost as jb
@@ -114,3 +116,35 @@ def test_one_of_several_outputs_moves():
 def test_a_loss_of_many_rows_is_refused():
     with pytest.raises(ValueError, match='over="batch"'):
         jb.plot_loss(jb.Loss(lambda y, f: jnp.var(y - f), over="batch"), [0.0, 1.0])
+
+
+def test_partial_dependence_is_the_mean_prediction_with_margins_and_several_outputs():
+    (X, y), margin = regression(), np.random.default_rng(0).normal(size=(400, 3))
+    model = jb.fit(common.softmax, X, np.digitize(y, [0, 1]), base_margin=margin, n_estimators=3)
+    figure = jb.plot_partial_dependence(model, X, [1, 0], base_margin=margin, points=4)
+    assert legend_of(figure.axes[0]) == ["output 0", "output 1", "output 2"]
+    for k, line in enumerate(figure.axes[1].lines):
+        for value, mean in line.get_xydata():
+            varied = np.column_stack([np.full(len(X), value), X[:, 1:]])
+            assert mean == pytest.approx(model.predict(varied, base_margin=margin)[:, k].mean())
+    with pytest.raises(ValueError, match="base_margin"):
+        jb.plot_partial_dependence(model, X, 0)
+
+
+def test_partial_dependence_on_categories_and_times():
+    X, y = regression()
+    when = np.datetime64("2020-01-01") + np.arange(400).astype("m8[D]")
+    frame = pd.DataFrame({"sign": np.where(y > 0, "up", "down"), "when": when, "x": X[:, 0]})
+    model = jb.fit(squared, frame, y, n_estimators=3)
+    sign, time = jb.plot_partial_dependence(model, frame, ["sign", "when"]).axes
+    assert [label.get_text() for label in sign.get_xticklabels()] == ["down", "up"]
+    expected = [model.predict(frame.assign(sign=level)).mean() for level in ("down", "up")]
+    np.testing.assert_allclose(sign.lines[0].get_ydata(), expected)
+    assert np.isin(time.lines[0].get_xdata(), when).all()
+
+
+def test_a_cross_validation_plots_each_fold_and_the_mean():
+    result = jb.cv(squared, *regression(), folds=2, n_estimators=3, metric="r2")
+    losses, metric = result.plot().axes
+    assert (len(losses.lines), len(metric.lines)) == (6, 3)
+    np.testing.assert_array_equal(metric.lines[-1].get_ydata(), result.history["valid_metric"])

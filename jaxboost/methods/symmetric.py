@@ -134,8 +134,7 @@ def _gains(
     sums = sums if cells.order is None else sums[:, :, cells.order]
     feature = cells.feature[::TILE]
     tiles = sums.reshape(*sums.shape[:2], -1, TILE)
-    # With the missing values, which come first.
-    left = running_sums(tiles, cells.position.reshape(-1, TILE))[:, :, None]
+    left = running_sums(tiles, cells.position.reshape(-1, TILE))[:, :, None]  # missing values left
     total = left[..., bins.offsets[1] // TILE - 1, -1][..., None, None]
     if bins.has_missing:
         missing = jnp.where(cells.numeric[::TILE], sums[:, :, bins.offsets[feature]], 0)

@@ -138,3 +138,48 @@ def test_the_signature_and_the_help_of_fit_show_every_option():
     defaults = {p.name: p.default for p in parameters if p.kind is p.KEYWORD_ONLY}
     assert defaults == vars(Options())
     assert [name for name in defaults if f" {name}: " not in jb.fit.__doc__] == []
+
+
+@pytest.mark.parametrize("method", ["auto", jb.methods.dart("newton")])
+def test_several_sets_and_metrics_are_logged_and_the_first_of_each_stops(method):
+    sets = {"z": (X_VALID, Y_VALID), "train": (X, Y), "a": (X_VALID[:50], -Y_VALID[:50])}
+    named = {"r2": "r2", "mae": metrics.mean_absolute_error}
+    options = {"method": method, "learning_rate": 0.5, "early_stopping_rounds": 3}
+    model = jb.fit(squared, X, Y, eval_set=sets, metric=named, **options)
+    assert model.n_estimators == model.history["z_r2"].argmax() + 1 > 1
+    for name, (rows, y) in sets.items():
+        prediction, last = model.predict(rows), model.n_estimators - 1
+        assert_allclose(model.history[f"{name}_loss"][last], squared(y, prediction).mean())
+        assert_allclose(model.history[f"{name}_r2"][last], metrics.r2_score(y, prediction))
+        assert_allclose(model.history[f"{name}_mae"][last], abs(y - prediction).mean())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"eval_set": {"train": (X_VALID, Y_VALID)}}, "another name"),
+        ({"eval_set": {"late": (X_VALID[:, :2], Y_VALID)}}, r"eval_set\['late'\]"),
+        ({"eval_set": (X, Y), "metric": {"loss": "r2"}}, "two meanings"),
+        ({"eval_set": (X, Y), "metric": "auc_roc"}, "not the name of a scikit-learn scorer"),
+    ],
+)
+def test_names_that_cannot_be_used(options, message):
+    with pytest.raises(ValueError, match=message):
+        jb.fit(squared, X, Y, **options)
+
+
+def test_a_scorers_name_reads_predictions_through_the_link():
+    y, weight = 1.0 * (Y > 0), np.linspace(1, 2, len(Y))
+    shares = 1 / (1 + np.exp(-X[:, 0]))
+    expected = {
+        "accuracy": metrics.accuracy_score(y, shares > 0.5, sample_weight=weight),
+        "roc_auc": metrics.roc_auc_score(y, shares, sample_weight=weight),
+        "neg_log_loss": -metrics.log_loss(y, shares, sample_weight=weight),
+    }
+    for name, value in expected.items():
+        assert as_metric(name, "sigmoid")(y, shares, weight) == pytest.approx(value)
+        assert as_metric(name, None)(y, X[:, 0], weight) == pytest.approx(value)
+    codes = np.digitize(Y, [-0.5, 0.5])
+    assert as_metric("accuracy", None)(codes, X) == np.mean(X.argmax(1) == codes)
+    with pytest.raises(ValueError, match="scores a classifier"):
+        as_metric("accuracy", "exp")
