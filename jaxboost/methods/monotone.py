@@ -23,7 +23,9 @@ class MonotoneLearner(TreeLearner):
         by_tree = values.reshape(len(leaves.weight), -1, leaves.capacity)
         directions = self.monotone.at[round.outputs].get(mode="clip")
         each = leaves.trees.tree, by_tree, leaves.weight, directions.reshape(*by_tree.shape[:2], -1)
-        return lax.map(lambda one: enforce(one[0], one[1], one[2], one[3]), each).reshape(values.shape)
+        return lax.map(lambda one: enforce(one[0], one[1], one[2], one[3]), each).reshape(
+            values.shape
+        )
 
 
 class Subtrees(NamedTuple):

@@ -266,7 +266,9 @@ def _agree_on_options(loss: Loss, X: object, options: Options) -> None:
     agreement.assert_equal(facts | options.settings() | {"learning_rate": f"a sum of {sum(rates)}"})
 
 
-def _agree_on_targets(loss: Loss, train: Rows, valid: dict[str, Rows], options: Options) -> dict[str, Rows]:
+def _agree_on_targets(
+    loss: Loss, train: Rows, valid: dict[str, Rows], options: Options
+) -> dict[str, Rows]:
     from jaxboost.distributed import agreement
 
     if loss.over != "batch" and loss.refresh is None:  # set-up refuses those on a mesh

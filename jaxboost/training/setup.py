@@ -145,7 +145,9 @@ def is_named(method: Method) -> bool:
     return methods.NAMED.get(method.name) is method
 
 
-def configure(method: Method, recipe: Recipe, rate_shares: np.ndarray | None = None) -> tuple[Config, dict[str, np.ndarray]]:
+def configure(
+    method: Method, recipe: Recipe, rate_shares: np.ndarray | None = None
+) -> tuple[Config, dict[str, np.ndarray]]:
     """What is compiled of a method and of the options, and the settings that are traced."""
     hessian, multi_strategy, several = (
         recipe.hessian,

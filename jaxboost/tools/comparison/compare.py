@@ -10,9 +10,9 @@ from jaxboost.checks import check_choice, check_integer
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.tools.comparison.candidates import Candidate, candidates_by_label, check_comparable
-from jaxboost.tools.selection.data import ROW_OPTIONS, SplittableData
 from jaxboost.tools.comparison.evaluation import Run, SplitEvaluation
 from jaxboost.tools.comparison.result import Comparison, Trial
+from jaxboost.tools.selection.data import ROW_OPTIONS, SplittableData
 from jaxboost.tools.selection.splits import given_splits, random_splits
 from jaxboost.training.loop import is_watched
 from jaxboost.training.metrics import MetricLike, as_metric

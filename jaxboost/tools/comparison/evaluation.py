@@ -10,8 +10,8 @@ from jaxboost.errors import TrainingError
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.tools.comparison.candidates import Candidate
-from jaxboost.tools.selection.data import BINNING_OPTIONS, SplittableData
 from jaxboost.tools.comparison.result import Trial
+from jaxboost.tools.selection.data import BINNING_OPTIONS, SplittableData
 from jaxboost.tools.selection.scorer import Scorer
 from jaxboost.tools.selection.splits import Split
 from jaxboost.training.dataset import Dataset

@@ -17,9 +17,9 @@ from jaxboost.core.objective import Objective
 from jaxboost.core.round import Problem, RoundLog
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods.checking import first_state
+from jaxboost.methods.output_rates import OUTPUT_RATES
 from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
-from jaxboost.methods.output_rates import OUTPUT_RATES
 from jaxboost.model.recipe import Recipe
 from jaxboost.model.traced import as_floats
 from jaxboost.objectives.initial_score import scores_at

@@ -45,7 +45,8 @@ def _symmetric(search: Search, max_depth: int, max_bins: int) -> Candidate | Non
     n_bins = search.n_bins.copy()
     has_order = ~search.schema.categorical
     has_order[encoded_columns(search.schema)] = True
-    n_bins[has_order] = np.minimum(n_bins[has_order], max_bins)
+    if "max_bins" not in search.fixed:
+        n_bins[has_order] = np.minimum(n_bins[has_order], max_bins)
     sums_per_node = np.sum(n_bins + TILE) * (1 + 2 * search.loss.n_outputs)
     depth = min(max_depth, int(np.log2(SYMMETRIC_SUMS / sums_per_node)))
     if depth < MIN_SYMMETRIC_DEPTH:
@@ -58,18 +59,18 @@ def _candidate(
     search: Search, shape: Mapping[str, object], vector_leaves: bool, statistics: bool
 ) -> Candidate | None:
     """Without what the user has fixed; or None if the rest cannot go with that."""
-    loss, fixed, options = search.loss, search.options, dict(shape)
+    loss, options = search.loss, dict(shape)
     if loss.over != "batch":
         options["subsample"] = SUBSAMPLE
     if vector_leaves and loss.n_outputs > 1:
         options["multi_strategy"] = "multi_output_tree"
-    options = {x: options[x] for x in options if x not in (*search.given, *search.data.binning)}
+    options = {name: x for name, x in options.items() if name not in search.fixed}
     try:
         fold_options("autofit", options | dict(search.given))
     except ValueError:
         return None
     # A statistic is no column of the table, which an earlier model or a leaf's slope would need.
-    statistics &= fixed.init_model is None and fixed.base_learner == "tree"
+    statistics &= search.options.init_model is None and search.options.base_learner == "tree"
     return Candidate(options, statistics and bool(encoded_columns(search.schema)))
 
 

@@ -40,6 +40,7 @@ class Search:
     ) -> None:
         self.loss, self.data, self.folds, self.given = loss, data.for_loss(loss), folds, given
         self.options, self.schema = fold_options("autofit", given), data.schema(given)
+        self.fixed = {*given, *data.binning}  # the names of the options that are not to be chosen
         self._metric = next(iter(as_metrics(self.options.metric, loss.link).values()), None)
 
     def train(

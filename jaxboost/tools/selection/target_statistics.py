@@ -79,7 +79,9 @@ class TargetStatistics:
             if not len(splits):
                 continue
             thresholds, index = np.unique(forest.threshold[splits], return_inverse=True)
-            padded = np.pad(statistic, (0, 32 * words - len(statistic)), constant_values=statistic[0])
+            padded = np.pad(
+                statistic, (0, 32 * words - len(statistic)), constant_values=statistic[0]
+            )
             goes_left = padded <= thresholds[:, None]
             subset[splits] = np.packbits(goes_left, 1, bitorder="little").view("<u4")[index]
             missing_left[splits] = goes_left[index, 0]
