@@ -1,6 +1,7 @@
 """Makes a tree's leaves obey monotone constraints, whichever rule set them."""
 
 import dataclasses
+import functools
 from typing import NamedTuple
 
 import jax
@@ -21,10 +22,9 @@ class MonotoneLearner(TreeLearner):
     def fit(self, method: Method, round: Round, leaves: Leaves) -> Array:
         values = super().fit(method, round, leaves)
         by_tree = values.reshape(len(leaves.weight), -1, leaves.capacity)
+        of_one_tree = functools.partial(enforce, monotone=self.monotone)
         each = leaves.trees.tree, by_tree, leaves.weight
-        return lax.map(lambda one: enforce(one[0], one[1], one[2], self.monotone), each).reshape(
-            values.shape
-        )
+        return lax.map(lambda one: of_one_tree(*one), each).reshape(values.shape)
 
 
 class Subtrees(NamedTuple):
