@@ -23,7 +23,7 @@ import numpy as np
 import xgboost as xgb
 
 from benchmarks.boosters import Predict, jaxboost
-from benchmarks.speed import median_time, timed
+from benchmarks.speed import timed
 from benchmarks.workloads import CLASSES, TEST_ROWS, Workload
 
 # Each with the speed, against XGBoost's built-in loss, that is its target.
@@ -41,6 +41,12 @@ PURE = 'jaxboost, backend="jax"'
 BUILT_IN = "XGBoost"
 CUSTOM = "XGBoost, CuPy loss"
 PURE_ROUNDS = 3  # its loops wait on the host too often for whole fits
+
+
+def median_time(call: Callable[[], object], repeats: int) -> float:
+    """Seconds, after one call to warm up."""
+    call()
+    return float(np.median([timed(call)[0] for _ in range(repeats)]))
 
 
 def on_gpu() -> bool:
