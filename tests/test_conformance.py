@@ -56,7 +56,7 @@ def fit(name, method, **options):
 
 
 def test_the_battery_holds_every_standard_loss():
-    assert {name.split("-")[0] for name in CASES} == set(jb.losses.__all__)
+    assert {name.split("-")[0] for name in CASES} == set(jb.losses.__all__) - {"likelihood"}
 
 
 @pytest.mark.parametrize("method", jb.methods.NAMED)

@@ -2,10 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+import jax.numpy as jnp
 
 from jaxboost import links
 from jaxboost.checks import check_choice, check_integer
+from jaxboost.losses.distributions import Distribution, Family
+from jaxboost.model.model import Data, Model
+
+if TYPE_CHECKING:
+    import optax
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -21,6 +28,7 @@ class Loss:
             "group", where `fn(y, f, mask)` takes one padded group and returns its loss.
         params: a pytree, such as a dict or an Equinox module, that is passed as the last positional
             argument. Its numbers are learnt between rounds.
+        optimizer: an optax optimiser for `params`. The default, Rprop, needs no tuning.
         args: keyword arguments for `fn`: numbers, arrays or random keys. They are traced, so a
             sweep over them compiles once.
         refresh: `refresh(y, F, w)` returns new `args` before each round. Logged losses keep the
@@ -29,6 +37,7 @@ class Loss:
             row, and gets `params` and `args` too if it has parameters for them.
         check: `check(y)` raises a ValueError if the targets, as NumPy arrays, lie outside the
             loss's domain.
+        family: the distributions behind the loss, which `jb.losses.likelihood` sets.
 
     Example:
         >>> import jax.numpy as jnp, jaxboost as jb
@@ -43,10 +52,12 @@ class Loss:
     link: links.Link = None
     over: str = "row"
     params: Any = None
+    optimizer: "optax.GradientTransformation | None" = None
     args: Mapping[str, Any] | None = None
     refresh: Callable[..., Mapping[str, Any]] | None = None
     curvature: Callable[..., Any] | None = None
     check: Callable[[Any], None] | None = None
+    family: Family | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.fn):
@@ -59,9 +70,34 @@ class Loss:
                 raise TypeError(f"{name} must be a function; got {getattr(self, name)!r}.")
         if not isinstance(self.args, Mapping | None):
             raise TypeError(f"args must be a dict of keyword arguments; got {self.args!r}.")
+        if self.optimizer is not None:
+            if not (hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")):
+                raise TypeError(
+                    "optimizer must be an optax optimiser, such as optax.adam(0.01); got "
+                    f"{self.optimizer!r}."
+                )
+            if self.params is None:
+                raise ValueError("optimizer= learns the loss's params, so pass params= too.")
         check_choice("over", self.over, ("row", "batch", "group"))
         object.__setattr__(self, "n_outputs", check_integer("n_outputs", self.n_outputs, 1))
         object.__setattr__(self, "link", links.check(self.link, self.n_outputs))
+
+    def distribution(self, model: Model, X: Data, *, base_margin: Data = None) -> Distribution:
+        """The distribution that a model of this loss predicts, batched over the rows of X.
+
+        It has the family's `log_prob`, `sample`, `mean`, `cdf` and `icdf`.
+        """
+        if self.family is None:
+            raise ValueError(
+                "This loss has no distribution. Make one that has with jb.losses.likelihood."
+            )
+        if (model.n_outputs, model.link) != (self.n_outputs, self.link):
+            raise ValueError(
+                f"The model has {model.n_outputs} outputs and link {model.link!r}, but the loss "
+                f"has {self.n_outputs} and {self.link!r}. Use the loss that it was trained on."
+            )
+        scores = model.predict(X, raw=True, base_margin=base_margin)
+        return self.family.of_rows(jnp.asarray(scores))
 
 
 def as_loss(loss: Loss | Callable[..., Any]) -> Loss:

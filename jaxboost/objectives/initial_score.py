@@ -85,13 +85,18 @@ def imbalance(at: Totals, xp: ModuleType) -> Array:
     return abs(at.G) / xp.where(at.G_size > 0, at.G_size, 1)
 
 
+def opposing_pull(at: Totals) -> Array:
+    """For each output, Σ|g| over the rows that pull against the sum."""
+    return (at.G_size - abs(at.G)) / 2
+
+
 def has_faded(at: Totals, reference: Totals, distance: Array, xp: ModuleType) -> Array:
     """For each output, whether the rows that pulled against the rest at `reference` have let go.
 
     On the way to a convex loss's minimum their pull only grows. Where it fades the loss has
     saturated, and no tree could bring those rows back.
     """
-    before, after = (totals.G_size - abs(totals.G) for totals in (reference, at))
+    before, after = opposing_pull(reference), opposing_pull(at)
     is_contested = before > NEGLIGIBLE * reference.G_size
     return is_contested & ~(after * xp.maximum(abs(distance), 1) >= FADED * before)
 

@@ -51,7 +51,8 @@ def best_constant(
         if not np.isfinite(totals.loss):
             return constant
         if n_outputs > 1:
-            plainer = [_without_flat_part(constant, gradients(constant), loss.eps)]
+            flat = flat_directions(gradients(constant), loss.eps)
+            plainer = [constant - flat @ (flat.T @ constant)]
         else:
             plainer = _within_rounding(constant, totals, targets(), loss.eps)
         for candidate in plainer:
@@ -158,13 +159,12 @@ def _from_first_unsaturated(
     return list(itertools.dropwhile(saturates, tried))
 
 
-def _without_flat_part(constant: np.ndarray, g: np.ndarray, eps: float) -> np.ndarray:
-    """No row's gradient has any part along a direction in which the loss is flat."""
+def flat_directions(g: np.ndarray, eps: float) -> np.ndarray:
+    """An orthonormal basis [outputs, directions] of those in which no row's g has any part."""
     gram = g.astype(float) @ g.T
     scale = np.sqrt(np.diag(gram)) + (np.diag(gram) == 0)
     sizes, directions = np.linalg.eigh(np.nan_to_num(gram / np.outer(scale, scale)))
-    flat = np.linalg.qr(directions[:, sizes < 1e3 * eps] / scale[:, None])[0]
-    return constant - flat @ (flat.T @ constant)
+    return np.linalg.qr(directions[:, sizes < 1e3 * eps] / scale[:, None])[0]
 
 
 def _within_rounding(

@@ -62,7 +62,7 @@ class _Booster(BaseEstimator):
     init: ArrayLike | None = None
     init_model: Model | None = None
     multi_strategy: str = "one_output_per_tree"
-    hessian: str = "diagonal"
+    hessian: str = "auto"
     base_learner: str = "tree"
     dtype: DTypeLike | None = None
     backend: str = "auto"

@@ -62,7 +62,7 @@ def fit(
     init: ArrayLike | None = None,
     init_model: Model | None = None,
     multi_strategy: str = "one_output_per_tree",
-    hessian: str = "diagonal",
+    hessian: str = "auto",
     base_learner: str = "tree",
     dtype: DTypeLike | None = None,
     backend: str = "auto",
@@ -107,7 +107,7 @@ def fit(
         init: your own f0.
         init_model: a model to add rounds to.
         multi_strategy: "one_output_per_tree", "sequential" or "multi_output_tree".
-        hessian: "diagonal" or "full".
+        hessian: "diagonal", "full", or "auto", which is full for a few tightly coupled outputs.
         base_learner: "tree" or "linear".
         dtype: of the scores. None is float32 for float32 targets that it resolves, else float64.
         backend: "auto", "native" or "jax".

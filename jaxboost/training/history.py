@@ -17,6 +17,7 @@ from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
 
 MAX_PENDING_LEAVES = 2**16  # records are turned into trees in batches, which costs less
+MAX_LOGGED_NUMBERS = 64  # in one of the loss's parameters, so that a network does not fill the log
 
 
 class Record(NamedTuple):
@@ -55,6 +56,10 @@ class History:
         else:
             entries["n_leaves"] = record.tree.n_splits.sum() / len(record.tree.n_splits) + 1
         entries |= log.diagnostics
+        for path, value in jax.tree.leaves_with_path(record.params):
+            if value.size <= MAX_LOGGED_NUMBERS:
+                name = jax.tree_util.keystr(path, simple=True, separator=".")
+                entries[f"params.{name}".removesuffix(".")] = value
         if record.valid_loss is not None:
             entries["valid_loss"] = record.valid_loss
         for key, value in entries.items():

@@ -1,4 +1,4 @@
-"""Where a fit starts: its objective, f0, the loss's first args and parameters, and the default λ.
+"""Where a fit starts: its objective, f0, and the loss's first args and parameters.
 
 None of this needs the table, so `check_loss`, `plot_loss` and `compare` start here too.
 """
@@ -13,12 +13,14 @@ import numpy as np
 from jax import Array
 from numpy.typing import ArrayLike
 
+from jaxboost.core.method import Method
 from jaxboost.core.objective import Objective, PyTree
 from jaxboost.data.partition import RowPartition
 from jaxboost.data.rows import Rows, margin_scores
 from jaxboost.kernels import backends
 from jaxboost.kernels.interface import Kernels
 from jaxboost.losses.loss import Loss
+from jaxboost.methods.textbook import natural_gradient
 from jaxboost.objectives import initial_score, parameters
 from jaxboost.objectives.binding import Binder, check_rows_suit, targets
 from jaxboost.objectives.initial_score import Totals, scores_at
@@ -226,7 +228,10 @@ def initialize(
                 params, loss_arguments(loss, refreshed(constant), dtype)[1]
             )
             if loss.params is not None:
-                learnt = run.once(_first_parameters, bound.objective, bound.margin, constant)
+                optimizer = parameters.Optimizer(loss.optimizer)
+                state = bound.put_shared(optimizer.first_state(params))
+                arguments = bound.objective, bound.margin, constant, optimizer, state
+                learnt = run.once(_first_parameters, *arguments)
                 params = run.devices.get_shared(learnt)
                 bound = bound.with_arguments(params, bound.binder.args)
         constant = bound.minimum() if init is None else constant
@@ -239,23 +244,22 @@ def initialize(
     return Initial(bound, refresh, constant)
 
 
-def default_lambdas(bound: BoundLoss, h: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """One typical row's worth of W, and of H given a sample of h [outputs, rows]."""
-    size = np.nan_to_num(abs(h), posinf=0).astype(float)
-    lambda_h = np.minimum(size, np.quantile(size, 0.99, axis=1, keepdims=True)).mean(1)
-    weight = bound.rows.weight
-    total = bound.partition.n_rows
-    if weight is not None:
-        total = bound.run.devices.concatenate(weight.sum(keepdims=True)).sum()
-    return np.full(len(h), total / bound.partition.n_rows), lambda_h
+def with_fisher(loss: Loss, method: Method) -> Loss:
+    """The natural gradient needs a Fisher matrix, which a likelihood can estimate by sampling."""
+    if method.prepare is natural_gradient and loss.curvature is None and loss.family is not None:
+        return dataclasses.replace(loss, curvature=loss.family.fisher)
+    return loss
 
 
-def _first_parameters(objective: Objective, margin: Array, constant: Array) -> PyTree:
-    scores, sizes = (
-        scores_at(objective, margin, constant),
-        parameters.first_step_sizes(objective.params),
-    )
-    return parameters.learn(objective, scores, sizes, jnp.int32(FIRST_PARAMETER_STEPS)).params
+def _first_parameters(
+    objective: Objective,
+    margin: Array,
+    constant: Array,
+    optimizer: parameters.Optimizer,
+    state: PyTree,
+) -> PyTree:
+    scores, steps = scores_at(objective, margin, constant), jnp.int32(FIRST_PARAMETER_STEPS)
+    return parameters.learn(objective, scores, optimizer, state, steps).params
 
 
 def _refresh_of(loss: Loss, rows: Rows, dtype: np.dtype, run: Runner) -> Refresh | None:

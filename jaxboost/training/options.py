@@ -65,7 +65,7 @@ class Options:
     init: ArrayLike | None = None
     init_model: Model | None = None
     multi_strategy: str = "one_output_per_tree"
-    hessian: str = "diagonal"
+    hessian: str = "auto"
     base_learner: str = "tree"
     dtype: DTypeLike | None = None
     backend: str = "auto"
@@ -135,7 +135,7 @@ class Options:
             self.multi_strategy,
             ("one_output_per_tree", "sequential", "multi_output_tree"),
         )
-        check_choice("hessian", self.hessian, ("diagonal", "full"))
+        check_choice("hessian", self.hessian, ("auto", "diagonal", "full"))
         check_choice("base_learner", self.base_learner, ("tree", "linear"))
         object.__setattr__(
             self, "keep_features", check_columns("keep_features", self.keep_features)

@@ -47,7 +47,7 @@ class Carried(NamedTuple):
     state: State
     valid: ValidScores | None
     params: PyTree  # the loss's, or None
-    step_sizes: PyTree
+    optimizer_state: PyTree
 
 
 @dataclasses.dataclass
@@ -57,6 +57,7 @@ class Rounds:
     sampler: Sampler
     samples: bool  # whether rounds differ in their rows
     refresh: Refresh | None
+    optimizer: parameters.Optimizer
     validation: Validation | None
     carried: Carried
     run: Runner
@@ -64,7 +65,7 @@ class Rounds:
 
     def next(self, rate: float) -> Record:
         """Starts the next round. Its record is ready when the devices are done."""
-        run, problem, (state, valid, params, step_sizes) = self.run, self.problem, self.carried
+        run, problem, (state, valid, params, optimizer_state) = self.run, self.problem, self.carried
         rate_array = np.float64(rate)
         logged = problem.objective
         if params is not None:
@@ -82,8 +83,8 @@ class Rounds:
         state, trees, log = core.boost(problem, self.grower, state, self._sample, rate_array, run)
 
         if params is not None:
-            params, step_sizes, losses = run(
-                learn_params, problem.objective, state.scores, step_sizes
+            params, optimizer_state, losses = run(
+                learn_params, problem.objective, state.scores, self.optimizer, optimizer_state
             )
             state, logged = (
                 state._replace(losses=losses),
@@ -96,7 +97,7 @@ class Rounds:
         if self.validation is not None:
             arguments = tree, log.values, rate_array, log.rho, log.momentum
             valid, valid_loss = run(validate, self.validation, valid, params, *arguments)
-        self.carried = Carried(state, valid, params, step_sizes)
+        self.carried = Carried(state, valid, params, optimizer_state)
         return Record(tree, gain, log, params, valid_loss)
 
     def plan_memory(self, runs_user_rules: bool) -> None:
@@ -159,9 +160,9 @@ def refresh_args(problem: Problem, refresh: Refresh, state: State) -> tuple[PyTr
 
 
 def learn_params(
-    objective: Objective, scores: Array, step_sizes: PyTree
+    objective: Objective, scores: Array, optimizer: parameters.Optimizer, state: PyTree
 ) -> parameters.LearntParams:
-    return parameters.learn(objective, scores, step_sizes, jnp.int32(PARAMETER_STEPS))
+    return parameters.learn(objective, scores, optimizer, state, jnp.int32(PARAMETER_STEPS))
 
 
 def mean_loss(objective: Objective, scores: Array) -> tuple[Array, Array]:

@@ -31,8 +31,9 @@ from jaxboost.training import linear as linear_setup
 from jaxboost.training.compiling import Runner
 from jaxboost.training.continuing import check_continues
 from jaxboost.training.dataset import Dataset
+from jaxboost.training.defaults import default_lambdas, least_safe_lambda, outputs_are_coupled
 from jaxboost.training.history import History
-from jaxboost.training.initialize import BoundLoss, default_lambdas, initialize
+from jaxboost.training.initialize import BoundLoss, initialize, with_fisher
 from jaxboost.training.options import Options
 from jaxboost.training.rounds import Carried, Rounds, Validation, ValidScores, mean_loss
 from jaxboost.training.subsampling import Sampler, row_ranks, sample_size
@@ -60,6 +61,7 @@ def prepare(
     """Call it with JAX's x64 mode on."""
     rows, previous, devices = data.rows, options.init_model, run.devices
     dtype = np.dtype(rows.dtype if options.dtype is None else options.dtype)
+    loss = with_fisher(loss, options.rules)
     if previous is not None:
         check_continues(previous, loss, rows, options)
         if loss.params is not None and previous.loss_params is not None:
@@ -72,6 +74,11 @@ def prepare(
     lambda_w, lambda_h = default_lambdas(train, h)
     if options.reg_lambda is not None:
         lambda_w = lambda_h = np.full(loss.n_outputs, float(options.reg_lambda))
+    elif options.rules.leaf is methods.safe_leaves:
+        lambda_h = np.maximum(lambda_h, least_safe_lambda(train, constant, start))
+    if options.hessian == "auto":
+        full = _may_choose_full_hessian(options) and outputs_are_coupled(train, constant, start)
+        options = dataclasses.replace(options, hessian="full" if full else "diagonal")
 
     linear, learner, grower = _base_learner(data, train, options)
     model = _first_model(loss, data, train, options, constant, linear, lambda_w, lambda_h)
@@ -111,15 +118,17 @@ def prepare(
     if linear is not None:
         config = dataclasses.replace(config, joint_leaves=False)
     params = train.binder.params
-    step_sizes = train.put_shared(parameters.first_step_sizes(params))
+    optimizer = parameters.Optimizer(loss.optimizer)
+    optimizer_state = train.put_shared(optimizer.first_state(params))
     rounds = Rounds(
         problem=Problem(config, train.objective, learner, *numbers),
         grower=grower,
         sampler=_sampler(train, options),
         samples=options.subsample < 1,
         refresh=refresh,
+        optimizer=optimizer,
         validation=validation,
-        carried=Carried(state, valid_scores, train.objective.params, step_sizes),
+        carried=Carried(state, valid_scores, train.objective.params, optimizer_state),
         run=run,
     )
     rounds.plan_memory(runs_user_rules=not is_named(options.rules))
@@ -127,6 +136,15 @@ def prepare(
     train.forget()
     curved = bool(start.totals.H_size.any() or h.any())
     return Setup(rounds, history, data, train, valid, model, train_loss, valid_loss, curved)
+
+
+def _may_choose_full_hessian(options: Options) -> bool:
+    return (
+        options.rules is methods.auto
+        and options.multi_strategy != "sequential"
+        and options.base_learner == "tree"
+        and not options.monotone_constraints
+    )
 
 
 def is_named(method: Method) -> bool:

@@ -71,7 +71,8 @@ def check_loss(
         if "no gradient" in found:
             return LossReport(found, f0=f0)
         unsuitable = _unsuitable(loss, initial, found)
-    available = [name for name in methods.NAMED if name != "natural" or loss.curvature is not None]
+    has_fisher = loss.curvature is not None or loss.family is not None
+    available = [name for name in methods.NAMED if name != "natural" or has_fisher]
     suitable = tuple(name for name in available if name not in unsuitable)
     return LossReport(found, unsuitable, suitable, f0)
 

@@ -25,6 +25,7 @@ from jaxboost.objectives.initial_score import scores_at
 from jaxboost.tools.replay.constant import refit_constant
 from jaxboost.tools.replay.rounds import FixedTrees, Schedule, refit_rounds
 from jaxboost.tools.replay.rows import bind_rows, is_traced
+from jaxboost.training.initialize import with_fisher
 from jaxboost.training.setup import configure, is_named
 from jaxboost.training.subsampling import Sampler, sample_size
 
@@ -67,6 +68,7 @@ def replay(
         raise TypeError(f"model must be a jb.Model, as fit returns; got {type(model).__name__}.")
     loss, method = as_loss(loss), _trained_method(model, method)
     _check_replayable(model, loss, method, weighted=sample_weight is not None)
+    loss = with_fisher(loss, method)
     objective, x, margin = bind_rows(model, loss, X, y, sample_weight, base_margin)
 
     constant, forest = as_floats(model.constant, margin.dtype), model.forest

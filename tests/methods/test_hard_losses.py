@@ -1,0 +1,101 @@
+"""Losses with no finite minimum, rows with no curvature, and coupled outputs, under the defaults."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from common import logistic, regression
+from jax.scipy.special import betaln, gammaln
+from scipy import stats
+from scipy.special import expit
+
+import jaxboost as jb
+
+
+def student_t(y, f):
+    df, z = 2 + jnp.exp(f[2]), (y - f[0]) * jnp.exp(-f[1])
+    constant = gammaln(df / 2) - gammaln((df + 1) / 2) + jnp.log(df * jnp.pi) / 2
+    return constant + f[1] + (df + 1) / 2 * jnp.log1p(z**2 / df)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_degrees_of_freedom_with_no_finite_start_leave_the_log_true(dtype):
+    rng = np.random.default_rng(0)
+    X = rng.uniform(size=(3000, 3))
+    y = (420 + 60 * X[:, 0] + 2 * rng.standard_t(5, len(X))).astype(dtype)  # light tails in all
+    valid, options = (X[2000:], y[2000:]), {"max_depth": 3, "early_stopping_rounds": 20}
+    model = jb.fit(jb.Loss(student_t, n_outputs=3), X[:2000], y[:2000], eval_set=valid, **options)
+    assert model.f0[2] == 0
+    loc, log_scale, log_df = model.predict(valid[0]).T.astype(float)
+    nll = -stats.t.logpdf(valid[1], 2 + np.exp(log_df), loc, np.exp(log_scale)).mean()
+    assert model.history["valid_loss"].min() == pytest.approx(nll, abs=1e-4)
+    assert nll < stats.t.entropy(5, scale=2) + 0.1
+
+
+def negative_binomial(y, f, params):
+    r, mean = jnp.exp(params["log_r"]), jnp.exp(f)
+    ways = gammaln(y + r) - gammaln(r) - gammaln(y + 1)
+    return -(ways + r * jnp.log(r / (r + mean)) + y * jnp.log(mean / (r + mean)))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_parameter_stops_before_its_formula_cancels_to_noise(dtype):
+    X, _ = regression(2000)
+    y = np.random.default_rng(0).binomial(3, expit(X[:, 0] - 2)).astype(dtype)  # so r = ∞ is best
+    model = jb.fit(jb.Loss(negative_binomial, link="exp", params={"log_r": 0.0}), X, y)
+    mean = model.predict(X)
+    assert model.history["params.log_r"][-1] == model.loss_params["log_r"] > 4
+    nll = -stats.poisson.logpmf(y, mean).mean()
+    assert model.history["train_loss"][-1] == pytest.approx(nll, abs=2e-3)
+    assert mean.sum() == pytest.approx(y.sum(), rel=0.01)
+
+
+def soft_f1(y, f):
+    p = jax.nn.sigmoid(f)
+    return 1 - 2 * jnp.sum(y * p) / (jnp.sum(y) + jnp.sum(p))
+
+
+def test_soft_f1_starts_where_trees_can_move():
+    def f1(scores):
+        return 2 * np.sum(y[3000:] * (scores > 0)) / (y[3000:].sum() + np.sum(scores > 0))
+
+    X, signal = regression(6000)
+    noisy = signal + np.random.default_rng(1).normal(size=len(X))
+    y = 1.0 * (noisy > np.quantile(noisy, 5 / 6))
+    model = jb.fit(jb.Loss(soft_f1, over="batch"), X[:3000], y[:3000])
+    assert model.f0 == 0
+    best = max(f1(signal[3000:] - cut) for cut in np.linspace(0, 2, 21))
+    assert f1(model.predict(X[3000:])) > 0.85 * best
+
+
+def test_a_riesz_loss_stays_bounded_where_rows_have_no_curvature():
+    def draw(n):
+        W = rng.normal(size=(n, 2))
+        p = expit(0.8 * W[:, 0] - 0.4 * W[:, 1])
+        treated = rng.random(n) < p
+        return np.column_stack([treated, W]), np.where(treated, 1 / p, -1 / (1 - p))
+
+    rng, n = np.random.default_rng(1), 2000
+    (X, _), (X_new, representer) = draw(n), draw(5000)
+    copies = [np.column_stack([np.full(n, treatment), X[:, 1:]]) for treatment in (1, 0)]
+    riesz = lambda y, f: jnp.where(y == 0, f**2, -2 * y * f)  # noqa: E731
+    model = jb.fit(riesz, np.vstack([X, *copies]), np.repeat([0.0, 1, -1], n), max_depth=3)
+    assert np.sqrt(np.mean((model.predict(X_new) - representer) ** 2)) < 1.1
+
+
+def test_ten_positives_do_not_sink_the_other_rows():
+    X, X_new = np.random.default_rng(0).normal(size=(2, 100_000, 3))
+    y = 1.0 * (np.arange(len(X)) < 10)
+    assert 0.4 < expit(jb.fit(logistic, X, y).predict(X_new)).mean() / y.mean() < 2.5
+
+
+def test_a_betas_precision_is_found_from_its_two_shapes():
+    def beta(y, f):
+        a, b = jnp.exp(f)
+        return betaln(a, b) - (a - 1) * jnp.log(y) - (b - 1) * jnp.log1p(-y)
+
+    X, _ = regression(3000)
+    mean = expit(X[:, 0] / 2 + np.sin(X[:, 1]) / 2)
+    y = np.random.default_rng(0).beta(60 * mean, 60 * (1 - mean))
+    model = jb.fit(jb.Loss(beta, n_outputs=2, link="exp"), X, y, max_depth=3)
+    assert 40 < np.median(model.predict(X).sum(1)) < 90
