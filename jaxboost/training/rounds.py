@@ -47,7 +47,7 @@ class Carried(NamedTuple):
     state: State
     valid: ValidScores | None
     params: PyTree  # the loss's, or None
-    step_sizes: PyTree
+    optimizer_state: PyTree
 
 
 @dataclasses.dataclass
@@ -58,6 +58,7 @@ class Rounds:
     samples: bool  # whether rounds differ in their rows
     refresh: Refresh | None
     reweighter: Reweighter | None
+    optimizer: parameters.Optimizer
     validation: Validation | None
     carried: Carried
     run: Runner
@@ -68,7 +69,7 @@ class Rounds:
 
         With it come the factors of a `reweight` rule.
         """
-        run, problem, (state, valid, params, step_sizes) = self.run, self.problem, self.carried
+        run, problem, (state, valid, params, optimizer_state) = self.run, self.problem, self.carried
         rate_array = np.float64(rate)
         logged = problem.objective
         if params is not None:
@@ -103,8 +104,8 @@ class Rounds:
                 valid and valid._replace(scores=valid_scores),
             )
         if params is not None:
-            params, step_sizes, losses = run(
-                learn_params, problem.objective, state.scores, step_sizes
+            params, optimizer_state, losses = run(
+                learn_params, problem.objective, state.scores, self.optimizer, optimizer_state
             )
             state, logged = (
                 state._replace(losses=losses),
@@ -116,7 +117,7 @@ class Rounds:
             valid, valid_loss = run(evaluate, self.validation.objective, valid, params)
         elif self.validation is not None:
             valid, valid_loss = run(validate, self.validation, valid, params, *step)
-        self.carried = Carried(state, valid, params, step_sizes)
+        self.carried = Carried(state, valid, params, optimizer_state)
         return Record(trees, log, params, valid_loss), factors
 
     def plan_memory(self, grower: TreeGrower | None, runs_user_rules: bool) -> None:
@@ -179,9 +180,9 @@ def refresh_args(problem: Problem, refresh: Refresh, state: State) -> tuple[PyTr
 
 
 def learn_params(
-    objective: Objective, scores: Array, step_sizes: PyTree
+    objective: Objective, scores: Array, optimizer: parameters.Optimizer, state: PyTree
 ) -> parameters.LearntParams:
-    return parameters.learn(objective, scores, step_sizes, jnp.int32(PARAMETER_STEPS))
+    return parameters.learn(objective, scores, optimizer, state, jnp.int32(PARAMETER_STEPS))
 
 
 def mean_loss(objective: Objective, scores: Array) -> tuple[Array, Array]:
