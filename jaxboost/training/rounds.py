@@ -141,7 +141,7 @@ class Rounds:
         scatters = not is_native and scores.size > 100_000
         user = Usage(runs_user_rules=runs_user_rules, scatters_much=scatters)
         self.run.usages = {
-            draw_sample: Usage(recycles=length if self.samples else None),
+            draw_sample: Usage(recycles=length),
             core.differentiate: user._replace(recycles=length, scratch=for_rows),
             core.grow_trees: user._replace(recycles=length, scratch=for_growth),
             grow_in_turn: user._replace(recycles=length, scratch=for_rows + for_growth),

@@ -38,11 +38,11 @@ def tree_grower(
 
     on_cpu = jax_compat.default_device().platform == "cpu"
     batch = min(MAX_BATCH, next_power(BATCH_CELLS // bins.cells + 1) // 2 or 1)
-    if kernels.axis is not None or (on_cpu and kernels.backend is not native):
+    if on_cpu and (kernels.axis is not None or kernels.backend is not native):
         batch = min(batch, 2)  # these pay for a whole batch of histograms, however few are in use
     slots = min(capacity, max(16, POOL_CELLS // bins.cells))
     if kernels.backend is not native and not best_first:
-        slots = min(slots, 64)  # these clear the whole pool for each tree
+        slots = min(slots, 16 if depth <= 6 else 64)  # these clear the whole pool for each tree
 
     kept = schema.positions(options.keep_features, "keep_features")
     droppable = ~np.isin(np.arange(len(schema.kinds)), kept)
