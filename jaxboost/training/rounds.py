@@ -47,7 +47,7 @@ class Carried(NamedTuple):
     state: State
     valid: dict[str, ValidScores]  # by validation set
     params: PyTree  # the loss's, or None
-    step_sizes: PyTree
+    optimizer_state: PyTree
 
 
 @dataclasses.dataclass
@@ -58,6 +58,7 @@ class Rounds:
     samples: bool  # whether rounds differ in their rows
     refresh: Refresh | None
     reweighter: Reweighter | None
+    optimizer: parameters.Optimizer
     validation: dict[str, Validation]
     carried: Carried
     run: Runner
@@ -68,7 +69,7 @@ class Rounds:
 
         With it come the factors of a `reweight` rule.
         """
-        run, problem, (state, valid, params, step_sizes) = self.run, self.problem, self.carried
+        run, problem, (state, valid, params, optimizer_state) = self.run, self.problem, self.carried
         rate_array = np.float64(rate)
         logged = problem.objective
         if params is not None:
@@ -101,8 +102,8 @@ class Rounds:
             log = log._replace(train_loss=train_loss)
             valid = {name: own._replace(scores=valid_scores[name]) for name, own in valid.items()}
         if params is not None:
-            params, step_sizes, losses = run(
-                learn_params, problem.objective, state.scores, step_sizes
+            params, optimizer_state, losses = run(
+                learn_params, problem.objective, state.scores, self.optimizer, optimizer_state
             )
             state, logged = (
                 state._replace(losses=losses),
@@ -114,7 +115,7 @@ class Rounds:
             valid, valid_losses = run(evaluate, self.validation, valid, params)
         elif self.validation:
             valid, valid_losses = run(validate, self.validation, valid, params, *step)
-        self.carried = Carried(state, valid, params, step_sizes)
+        self.carried = Carried(state, valid, params, optimizer_state)
         return Record(trees, log, params, valid_losses), factors
 
     def plan_memory(self, grower: TreeGrower | None, runs_user_rules: bool) -> None:
@@ -138,7 +139,7 @@ class Rounds:
         scatters = not is_native and scores.size > 100_000
         user = Usage(runs_user_rules=runs_user_rules, scatters_much=scatters)
         self.run.usages = {
-            draw_sample: Usage(recycles=length if self.samples else None),
+            draw_sample: Usage(recycles=length),
             core.differentiate: user._replace(recycles=length, scratch=for_rows),
             core.grow_trees: user._replace(recycles=length, scratch=for_growth),
             grow_in_turn: user._replace(recycles=length, scratch=for_rows + for_growth),
@@ -177,9 +178,9 @@ def refresh_args(problem: Problem, refresh: Refresh, state: State) -> tuple[PyTr
 
 
 def learn_params(
-    objective: Objective, scores: Array, step_sizes: PyTree
+    objective: Objective, scores: Array, optimizer: parameters.Optimizer, state: PyTree
 ) -> parameters.LearntParams:
-    return parameters.learn(objective, scores, step_sizes, jnp.int32(PARAMETER_STEPS))
+    return parameters.learn(objective, scores, optimizer, state, jnp.int32(PARAMETER_STEPS))
 
 
 def mean_loss(objective: Objective, scores: Array) -> tuple[Array, Array]:

@@ -28,8 +28,9 @@ from jaxboost.objectives.tracing import whole_params
 from jaxboost.training.compiling import Runner
 from jaxboost.training.continuing import check_continues
 from jaxboost.training.dataset import Dataset
+from jaxboost.training.defaults import default_lambdas, least_safe_lambda, outputs_are_coupled
 from jaxboost.training.history import History
-from jaxboost.training.initialize import BoundLoss, default_lambdas, initialize
+from jaxboost.training.initialize import BoundLoss, initialize, with_fisher
 from jaxboost.training.learners import base_learner, valid_features
 from jaxboost.training.options import Options
 from jaxboost.training.reweighting import Reweighter, Scored
@@ -60,6 +61,7 @@ def prepare(
     """Call it with JAX's x64 mode on."""
     rows, previous, devices = data.rows, options.init_model, run.devices
     dtype = np.dtype(rows.dtype if options.dtype is None else options.dtype)
+    loss = with_fisher(loss, options.rules)
     if previous is not None:
         check_continues(previous, loss, rows, options)
         if loss.params is not None and previous.loss_params is not None:
@@ -72,6 +74,11 @@ def prepare(
     lambda_w, lambda_h = default_lambdas(train, h)
     if options.reg_lambda is not None:
         lambda_w = lambda_h = np.full(loss.n_outputs, options.reg_lambda, float)
+    elif options.rules.leaf is methods.safe_leaves:
+        lambda_h = np.maximum(lambda_h, least_safe_lambda(train, constant, start))
+    if options.hessian == "auto":
+        full = _may_choose_full_hessian(options) and outputs_are_coupled(train, constant, start)
+        options = dataclasses.replace(options, hessian="full" if full else "diagonal")
 
     base = base_learner(data, train, options)
     model = _first_model(loss, data, train, options, constant, base.linear, lambda_w, lambda_h)
@@ -122,7 +129,8 @@ def prepare(
         seed = int(options.random_state)
         reweighter = Reweighter(options.rules, seed, model.n_estimators, scored, scored_valid, run)
     params = train.binder.params
-    step_sizes = train.put_shared(parameters.first_step_sizes(params))
+    optimizer = parameters.Optimizer(loss.optimizer)
+    optimizer_state = train.put_shared(optimizer.first_state(params))
     rounds = Rounds(
         problem=problem,
         grower=base.grower,
@@ -130,8 +138,9 @@ def prepare(
         samples=options.subsample < 1,
         refresh=refresh,
         reweighter=reweighter,
+        optimizer=optimizer,
         validation=validation,
-        carried=Carried(state, valid_scores, train.objective.params, step_sizes),
+        carried=Carried(state, valid_scores, train.objective.params, optimizer_state),
         run=run,
     )
     rounds.plan_memory(base.tree_grower, runs_user_rules=not is_named(options.rules))
@@ -139,6 +148,16 @@ def prepare(
     train.forget()
     curved = bool(start.totals.H_size.any() or h.any())
     return Setup(rounds, history, data, train, valid, model, train_loss, valid_losses, curved)
+
+
+def _may_choose_full_hessian(options: Options) -> bool:
+    return (
+        options.rules is methods.auto
+        and options.multi_strategy != "sequential"
+        and options.base_learner == "tree"
+        and not options.monotone_constraints
+        and options.rate_shares is None
+    )
 
 
 def is_named(method: Method) -> bool:
