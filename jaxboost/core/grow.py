@@ -105,7 +105,9 @@ class TreeGrower:
             sibling_subtracts = nodes.subtract.reshape(-1, 2)[:, ::-1].ravel()
             built = (nodes.splittable & ~nodes.subtract) | sibling_subtracts
             rows = NodeRows(order, nodes.start, jnp.where(built, nodes.size, 0))
-            cuts, pool = kernels.list_cuts(self.bins, values, rows, request, pool, self.tiles)
+            cuts, pool = kernels.list_cuts(
+                self.bins, values, rows, request, pool, self.tiles, nodes.size
+            )
             return best_splits(kernels, cuts, self.bins, criterion, constraints, nodes.bounds), pool
 
         def step(growth: Growth) -> Growth:
@@ -138,7 +140,7 @@ class TreeGrower:
     @property
     def tiles(self) -> int:
         """Room for all the cuts of one step's nodes, in whole blocks."""
-        cuts = 2 * self.batch * self.bins.cells * (2 if self.bins.has_missing else 1)
+        cuts = self.bins.room_for_cuts(2 * self.batch)
         return -(-cuts // (TILE * BLOCK_TILES)) * BLOCK_TILES
 
     def pool_shape(self, lanes: int) -> ShapeDtypeStruct:
@@ -179,7 +181,7 @@ class TreeGrower:
 
     def _worth_keeping(self, count: Array) -> Array:
         """A node with fewer rows than a feature has bins is quicker to build again than to keep."""
-        return count >= self.bins.offsets[-1] // len(self.bins.n_bins)
+        return count >= self.bins.offsets[-1] // self.bins.by_row.shape[1]
 
     def _root(self, size: Array, count: Array, seed: Array, outputs: int) -> Nodes:
         """The root, followed by nodes that are not splittable."""

@@ -1,32 +1,34 @@
 """Chooses bin edges. A value is in bin 1 + the number of edges below it; bin 0 is for missing."""
 
+import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeAlias
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from jaxboost.data.counting import Counts, column_blocks, count_values
 from jaxboost.data.partition import sample_rows
 from jaxboost.data.schema import Schema
+from jaxboost.data.sparse import Matrix
 
 MIN_SAMPLE_ROWS = 2**17
 NEAR_TIE = 2.0**-32
 
-Counts: TypeAlias = tuple[np.ndarray, np.ndarray]
-"""A column's distinct values in rising order, without NaN, and how often each occurs."""
+Result = TypeVar("Result")
 
 
 class Edges:
-    """Sorted edges for each feature."""
+    """Sorted edges for each feature, all below +∞."""
 
     def __init__(self, edges: Sequence[np.ndarray], merged: Sequence[np.ndarray] = ()) -> None:
         self.by_feature = list(edges)
         self.offsets = np.cumsum([0, *map(len, edges)], dtype=np.int32)
-        self.values = np.concatenate(edges, dtype=np.float64)
-        self.n_bins = np.array([1 + np.sum(column < np.inf) for column in edges], np.int32)
+        self._upper = np.concatenate([*edges, [np.inf]], dtype=np.float64)
+        self.values = self._upper[:-1]
+        self.n_bins = 1 + np.diff(self.offsets)
         self.dtype = np.min_scalar_type(self.n_bins.max())
-        self._upper = np.append(self.values, np.inf)
         self._merged = np.concatenate([*merged, [False]])
 
     def thresholds(self, feature: np.ndarray, bin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,14 +38,24 @@ class Edges:
         return self._upper[index], self._merged[index]
 
 
-def find_edges(matrix: np.ndarray, schema: Schema, max_bins: int) -> Edges:
+class BlockEdges(NamedTuple):
+    """The edges of some columns, end to end."""
+
+    columns: np.ndarray
+    exact: np.ndarray  # [columns]: whether each value that was counted has a bin of its own
+    start: np.ndarray  # [columns + 1]
+    edges: np.ndarray
+    merged: np.ndarray  # see `Edges.thresholds`
+
+
+def find_edges(matrix: Matrix, schema: Schema, max_bins: int) -> Edges:
     """Edges for a whole table."""
     n = len(matrix)
     sample = matrix[sample_rows(0, n, n, sample_size(max_bins))]
     if len(sample) == n:
         return edges_from_sample(sample, schema, max_bins, None)
     return edges_from_sample(
-        sample, schema, max_bins, lambda columns: count_values(matrix, columns)
+        sample, schema, max_bins, lambda columns: _edges_of_columns(matrix, columns, max_bins)
     )
 
 
@@ -52,43 +64,51 @@ def sample_size(max_bins: int) -> int:
 
 
 def edges_from_sample(
-    sample: np.ndarray,
+    sample: Matrix,
     schema: Schema,
     max_bins: int,
-    count_in_all_rows: Callable[[list[int]], list[Counts]] | None,
+    edges_from_all_rows: Callable[[np.ndarray], list[BlockEdges]] | None,
 ) -> Edges:
     """A feature with few values is split exactly, and any other into bins of about equal counts."""
-    numeric = np.flatnonzero(~schema.categorical).tolist()
-    counts = dict(zip(numeric, count_values(sample, numeric), strict=True))
-    if count_in_all_rows is not None:  # the sample may have missed a rare value
-        few = [j for j in numeric if len(_possible_cuts(counts[j][0])) < max_bins]
-        counts |= zip(few, count_in_all_rows(few), strict=True)
+    few_values = ~schema.categorical
+    blocks = _edges_of_columns(sample, np.flatnonzero(few_values), max_bins)
+    if edges_from_all_rows is not None:  # the sample may have missed a rare value
+        for block in blocks:
+            few_values[block.columns] = block.exact
+        blocks += edges_from_all_rows(np.flatnonzero(few_values))
 
-    def edges_of(j: int) -> tuple[np.ndarray, np.ndarray]:
-        if j not in counts:
-            edges = level_edges(schema.levels[j])
-            return edges, np.zeros(len(edges), bool)
-        values, frequency = counts[j]
-        last = _possible_cuts(values)
-        if len(last) >= max_bins:
-            last = last[_even_cuts(np.add.reduceat(frequency, np.append(0, last + 1)), max_bins)]
-        if not len(last):
-            return np.zeros(0), np.zeros(0, bool)
-        edges = _between(values[last].astype(float), values[last + 1].astype(float))
-        return edges, _merged_in_float32(values, last, edges)
-
-    return Edges(*zip(*map(edges_of, range(len(schema.kinds))), strict=True))
+    edges, merged = [np.zeros(0)] * len(few_values), [np.zeros(0, bool)] * len(few_values)
+    for j in np.flatnonzero(schema.categorical).tolist():
+        edges[j] = level_edges(schema.levels[j])
+        merged[j] = np.zeros(len(edges[j]), bool)
+    for block in blocks:
+        bounds = itertools.pairwise(block.start.tolist())
+        for j, (first, end) in zip(block.columns.tolist(), bounds, strict=True):
+            edges[j], merged[j] = block.edges[first:end], block.merged[first:end]
+    return Edges(edges, merged)
 
 
-def count_values(matrix: np.ndarray, columns: list[int]) -> list[Counts]:
-    def count(j: int) -> Counts:
-        values, counts = np.unique(matrix[:, j], return_counts=True)
-        return (values[:-1], counts[:-1]) if np.isnan(values[-1]) else (values, counts)
+def edges_from_counts(counts: Counts, max_bins: int) -> BlockEdges:
+    values, last = counts.values, counts.start[1:] - 1
+    tied = _near_ties(counts)
+    if tied is None:
+        ends, exact = _even_bins(counts, max_bins)
+    else:
+        run_ends = np.flatnonzero(~tied)
+        frequency = np.diff(np.cumsum(counts.frequency)[run_ends], prepend=0)
+        runs = Counts(counts.columns, run_ends.searchsorted(counts.start), run_ends, frequency)
+        ends, exact = _even_bins(runs, max_bins)
+        ends = run_ends[ends]
 
-    if len(matrix) < 2**14:  # too little work for NumPy to release the GIL for long
-        return list(map(count, columns))
-    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
-        return list(pool.map(count, columns))
+    # Every bin but a column's last has an edge above it.
+    last_bins = ends.searchsorted(last)
+    has_edge = np.ones(len(ends), bool)
+    has_edge[last_bins] = False
+    below = ends[has_edge]
+    edges = _between(values[below].astype(float), values[below + 1].astype(float))
+    start = np.append(0, last_bins - np.arange(len(last)))
+    merged = _merged_in_float32(values, ends, has_edge, edges)
+    return BlockEdges(counts.columns, exact, start, edges, merged)
 
 
 def level_edges(levels: Sequence[str]) -> np.ndarray:
@@ -96,39 +116,83 @@ def level_edges(levels: Sequence[str]) -> np.ndarray:
     return np.arange(len(levels) - 1.0)
 
 
-def _possible_cuts(values: np.ndarray) -> np.ndarray:
-    """The indices after which sorted, distinct values may be cut.
+def map_blocks(work: Callable[[np.ndarray], Result], blocks: Iterable[np.ndarray]) -> list[Result]:
+    """In threads if there are several blocks, since NumPy releases the GIL."""
+    blocks = list(blocks)
+    if len(blocks) < 2:
+        return list(map(work, blocks))
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+        return list(pool.map(work, blocks))
+
+
+def _edges_of_columns(matrix: Matrix, columns: np.ndarray, max_bins: int) -> list[BlockEdges]:
+    return map_blocks(
+        lambda block: edges_from_counts(count_values(matrix, block), max_bins),
+        column_blocks(matrix, columns),
+    )
+
+
+def _near_ties(counts: Counts) -> np.ndarray | None:
+    """Whether each value must share its bin with the next, or None if none must.
 
     Values that differ only by float64 rounding, as sin(30°) and sin(150°) do, stay in one bin. Such
     a run is narrow beside both its own size and the column's range, and is not all whole numbers.
     """
-    finite = values[np.isfinite(values)]
-    if values.dtype != np.float64 or len(finite) < 2:
-        return np.arange(len(values) - 1)
+    values, first = counts.values, counts.start[:-1]
+    if values.dtype != np.float64:
+        return None
     with np.errstate(over="ignore", invalid="ignore"):
-        tolerance = NEAR_TIE * np.minimum(abs(values[1:]), finite[-1] - finite[0])
-        tied = np.diff(values) < tolerance
-    whole = values == np.floor(values)
-    tied &= ~(whole[:-1] & whole[1:])
-    if tied.any():
+        gap = np.diff(values)
+        gap[first[1:] - 1] = np.inf
+        if not np.any(gap < NEAR_TIE * abs(values[1:])):
+            return None
+        finite = np.where(np.isfinite(values), values, np.nan)
+        extent = np.fmax.reduceat(finite, first) - np.fmin.reduceat(finite, first)
+        tolerance = NEAR_TIE * np.minimum(abs(values), counts.spread(extent))[1:]
+        whole = values == np.floor(values)
+        tied = (gap < tolerance) & ~(whole[:-1] & whole[1:])
+
         run = np.cumsum(~tied)  # for each gap, the run of tied values in which it ends
-        first = np.flatnonzero(np.append(True, ~tied))
-        last = np.append(first[1:], len(values)) - 1
-        with np.errstate(invalid="ignore"):
-            tied &= (values[last] - values[first])[run] < tolerance
-    return np.flatnonzero(~tied)
+        lowest = np.flatnonzero(np.append(True, ~tied))
+        highest = np.append(lowest[1:], len(values)) - 1
+        tied &= (values[highest] - values[lowest])[run] < tolerance
+    return np.append(tied, False)
 
 
-def _even_cuts(counts: np.ndarray, n_bins: int) -> np.ndarray:
-    """The last value of each bin but the last. A value too common for one bin uses up only one."""
-    cap = counts.sum() / n_bins
-    if counts.max() > cap:
-        common = np.sort(counts)[::-1][: n_bins - 1]
-        cap = np.min((counts.sum() - np.cumsum(common)) / (n_bins - np.arange(1, len(common) + 1)))
-    capped = np.minimum(counts, cap)
-    centres = np.cumsum(capped) - capped / 2
-    last = np.searchsorted(centres, capped.sum() * np.arange(1, n_bins) / n_bins) - 1
-    return np.unique(last.clip(0, len(counts) - 2))
+def _even_bins(counts: Counts, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The index of each bin's last value, and for each column whether its values all get a bin.
+
+    In other columns the bins have about equal counts, and a value too common for one bin uses up
+    only one.
+    """
+    exact = np.diff(counts.start) <= n_bins
+    if exact.all():
+        return np.arange(len(counts.values)), exact
+
+    # The `shared` rows of values that are not too common fill the bins that are `free`. Counts are
+    # multiplied by `free`, so that a full bin holds `shared`, and all stays in whole numbers.
+    shared = total = counts.sums(counts.frequency)
+    free = np.full(len(total), n_bins)
+    while True:
+        scaled, full = counts.frequency * counts.spread(free), counts.spread(shared)
+        common = np.flatnonzero(scaled > full)
+        column = counts.start.searchsorted(common, "right") - 1
+        n_common = np.bincount(column, minlength=len(free))
+        if np.all(exact | (n_common == n_bins - free)):
+            break
+        shared = total - np.bincount(column, counts.frequency[common], len(free)).astype(np.int64)
+        free = n_bins - n_common
+
+    # A value goes to the bin in which its middle lies.
+    scaled[common] = full[common]
+    through = np.cumsum(scaled)
+    before_column = (through - scaled)[counts.start[:-1]]
+    twice_middle = 2 * (through - counts.spread(before_column)) - scaled
+    bin = np.floor(twice_middle / np.maximum(2 * full, 1))
+    is_end = counts.spread(exact)
+    is_end[:-1] |= bin[1:] != bin[:-1]
+    is_end[counts.start[1:] - 1] = True
+    return np.flatnonzero(is_end), exact
 
 
 def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
@@ -138,13 +202,15 @@ def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     return np.where((below <= middle) & (middle < above), middle, below)
 
 
-def _merged_in_float32(values: np.ndarray, last: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """Whether float32 takes a value across each edge, and is coarse beside one of that edge's two bins."""
+def _merged_in_float32(
+    values: np.ndarray, ends: np.ndarray, has_edge: np.ndarray, edges: np.ndarray
+) -> np.ndarray:
+    """Whether float32 takes a value across each edge, and is coarse beside one of its two bins."""
+    if values.dtype == np.float32:
+        return np.zeros(len(edges), bool)
     with np.errstate(over="ignore", invalid="ignore"):
-        crossed = (values[last].astype(np.float32) > edges) | (
-            values[last + 1].astype(np.float32) <= edges
-        )
-        spans = values[np.append(last, -1)].astype(float) - values[np.append(0, last + 1)]
-        return crossed & ~(
-            np.minimum(spans[:-1], spans[1:]) > 512 * abs(np.spacing(edges.astype(np.float32)))
-        )
+        below, above = (values[ends[has_edge] + i].astype(np.float32) for i in (0, 1))
+        spans = values[ends] - values[np.append(0, ends + 1)[:-1]]
+        narrower = np.minimum(spans[:-1], spans[1:])[has_edge[:-1]]
+        is_fine = narrower > 512 * abs(np.spacing(edges.astype(np.float32)))
+        return ((below > edges) | (above <= edges)) & ~is_fine

@@ -12,6 +12,7 @@ from jaxboost.data.alignment import check_aligned
 from jaxboost.data.columns import as_labels, is_missing
 from jaxboost.data.precision import score_dtype
 from jaxboost.data.schema import Table, as_table, from_native
+from jaxboost.data.sparse import SparseTable
 
 Targets: TypeAlias = np.ndarray | dict[Any, np.ndarray] | None
 Selection: TypeAlias = slice | np.ndarray
@@ -183,6 +184,8 @@ def margin_scores(margin: np.ndarray | None, n: int, n_outputs: int) -> np.ndarr
 def _copy(table: Table) -> Table:
     if isinstance(table, np.ndarray):
         return table.copy(order="K")
+    if isinstance(table, SparseTable):
+        return table.copy()
     if table.implementation.is_pandas():
         return table.clone()
     return table[np.arange(len(table))]  # a clone would still share a NumPy array's memory

@@ -23,15 +23,22 @@ from jaxboost.data.columns import (
     since_1970,
 )
 from jaxboost.data.levels import Levels
+from jaxboost.data.sparse import Matrix, SparseTable, is_sparse
 
 MAX_LEVELS = 65_535
 KINDS = ("number", "time", "duration", "category")
 
-Table: TypeAlias = nw.DataFrame | np.ndarray
-"""A narwhals frame, or a 2-D NumPy array."""
+Table: TypeAlias = nw.DataFrame | np.ndarray | SparseTable
+"""A narwhals frame, a 2-D NumPy array or a sparse matrix."""
 
 ClassLabel: TypeAlias = str | int | float | bool
 
+SPARSE_REFUSED = (
+    "X is a sparse matrix, which linear learners, a mesh, cart, replay and apply do not take. "
+    "Pass X.toarray()."
+)
+
+_BLOCK_VALUES = 2**21  # that are read from a frame in one call
 _MAX_CELLWISE_ROWS = 200  # up to here, a loop over cells is faster than reading each column
 _NUMBER_TYPES = frozenset(
     {float, int, bool, np.float64, np.float32, np.int64, np.bool_, type(None)}
@@ -45,18 +52,18 @@ _SPELL_AS_TRAINED = "Give its values the type and the spelling that they had in 
 
 
 def as_table(X: Any) -> Table:
-    """A user's X as a frame or a 2-D array, with no copy where it already is one."""
+    """A user's X as a table, with no copy where it already is one."""
     if type(X) is np.ndarray and X.ndim == 2:
         return X
+    if isinstance(X, SparseTable):
+        return X
+    if is_sparse(X):
+        return SparseTable.of(X)
     table = from_native("X", X)
     if isinstance(table, nw.DataFrame):
         return table
     if isinstance(table, nw.Series):
         raise ValueError("X must be 2-D, but is a Series. For one feature, pass X.to_frame().")
-    if type(X).__module__.startswith("scipy.sparse"):
-        raise TypeError(
-            "X is a SciPy sparse matrix, and sparse input is not supported. Pass X.toarray()."
-        )
     table = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
     if table.ndim != 2:
         raise ValueError(
@@ -65,6 +72,12 @@ def as_table(X: Any) -> Table:
             "X.reshape(1, -1)."
         )
     return table
+
+
+def as_dense_table(X: Any) -> Table:
+    """For work whose result has a number for each of X's cells, so that sparsity saves nothing."""
+    table = as_table(X)
+    return table.matrix.toarray() if isinstance(table, SparseTable) else table
 
 
 def from_native(name: str, values: Any) -> Any:
@@ -106,15 +119,16 @@ class Schema:
         width = table.shape[1]
         if not width:
             raise ValueError("X has no columns.")
-        names = None if isinstance(table, np.ndarray) else tuple(map(str, table.columns))
+        names = tuple(map(str, table.columns)) if isinstance(table, nw.DataFrame) else None
         if names and len(set(names)) < width:
             raise ValueError(f"X has columns whose names read the same: {names}. Rename them.")
         schema = cls(names, ("number",) * width, ((),) * width)
         declared = set(schema.positions(categorical, "categorical_features"))
-        kinds = []
-        for j, column in enumerate(schema.columns(table)):
-            with schema._errors_name_column(j, _CONVERT_OR_DECLARE):
-                kinds.append("category" if j in declared else natural_kind(column))
+        kinds = ["category" if j in declared else "number" for j in range(width)]
+        for j in np.flatnonzero(~_plain_columns(table)).tolist():
+            if j not in declared:
+                with schema._errors_name_column(j, _CONVERT_OR_DECLARE):
+                    kinds[j] = natural_kind(_column(table, j))
         return dataclasses.replace(schema, kinds=tuple(kinds))
 
     @property
@@ -163,6 +177,8 @@ class Schema:
         """
         levels, zoned = list(self.levels), list(self.zoned)
         for j, position in enumerate(self._positions_in(table)):
+            if self.kinds[j] == "number":
+                continue
             with self._errors_name_column(j):
                 if self.kinds[j] == "category":
                     levels[j] += self._new_levels(j, _column(table, position))
@@ -172,6 +188,8 @@ class Schema:
 
     def encode(self, table: Table) -> np.ndarray:
         """Numbers [rows, columns]: categories as their codes, and NaN for missing or unseen."""
+        if isinstance(table, SparseTable):
+            raise TypeError(SPARSE_REFUSED)
         positions = self._positions_in(table)
         if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and self._all_numbers:
             return table
@@ -179,9 +197,23 @@ class Schema:
         if 0 < n_rows <= _MAX_CELLWISE_ROWS:
             return self._encode_cells(table, positions)
         matrix = np.empty((n_rows, len(positions)), order="F")
-        for j, position in enumerate(positions):
-            matrix[:, j] = self._encode_column(j, _column(table, position))
+        plain = _plain_columns(table)[positions] & np.equal(self.kinds, "number")
+        size, columns = max(1, _BLOCK_VALUES // max(1, n_rows)), np.flatnonzero(plain)
+        for block in np.split(columns, range(size, len(columns), size)):
+            matrix[:, block] = _plain_values(table, [positions[j] for j in block])
+        for j in np.flatnonzero(~plain).tolist():
+            matrix[:, j] = self._encode_column(j, _column(table, positions[j]))
         return matrix
+
+    def encode_for_trees(self, table: Table) -> Matrix:
+        """As `encode`, but a sparse table stays sparse."""
+        if not isinstance(table, SparseTable):
+            return self.encode(table)
+        positions = self._positions_in(table)
+        if self._all_numbers:
+            return table
+        others = [j for j in positions if self.kinds[j] != "number"]
+        return table.with_columns({j: self._encode_column(j, _column(table, j)) for j in others})
 
     def columns(self, table: Table) -> Iterable[Column]:
         """The table's columns in this schema's order: by name if both have names."""
@@ -215,7 +247,7 @@ class Schema:
 
     def _positions_in(self, table: Table) -> Sequence[int]:
         """The position in the table of each of this schema's columns."""
-        if self.names and not isinstance(table, np.ndarray):
+        if self.names and isinstance(table, nw.DataFrame):
             names = table.columns
             if tuple(names) == self.names:
                 return range(len(names))
@@ -253,7 +285,9 @@ class Schema:
             )
         return encoded
 
-    def _encode_cells(self, table: Table, positions: Sequence[int]) -> np.ndarray:
+    def _encode_cells(
+        self, table: nw.DataFrame | np.ndarray, positions: Sequence[int]
+    ) -> np.ndarray:
         """`encode` for a few rows, where taking a column out of a frame costs more than reading it.
 
         Plain numbers, times and known levels are read here, and any other column as usual.
@@ -290,7 +324,29 @@ class Schema:
             raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from error
 
 
+def _plain_columns(table: Table) -> np.ndarray:
+    """Which columns have one of NumPy's types of number, so that many can be read at once."""
+    if isinstance(table, SparseTable):
+        return np.ones(table.shape[1], bool)
+    if isinstance(table, np.ndarray):
+        return np.full(table.shape[1], table.dtype.kind in "biuf")
+    if not table.implementation.is_pandas():
+        return np.zeros(table.shape[1], bool)
+    dtypes = table.to_native().dtypes
+    return np.array([isinstance(x, np.dtype) and x.kind in "biuf" for x in dtypes], bool)
+
+
+def _plain_values(table: nw.DataFrame | np.ndarray, positions: list[int]) -> np.ndarray:
+    if not positions:
+        return np.zeros((len(table), 0))
+    if isinstance(table, np.ndarray):
+        return table[:, positions]
+    return table.to_native().iloc[:, positions].to_numpy(float)
+
+
 def _column(table: Table, position: int) -> Column:
+    if isinstance(table, SparseTable):
+        return table.dense_columns([position])[:, 0]
     if isinstance(table, np.ndarray):
         return table[:, position]
     if table.implementation.is_pandas():
@@ -298,7 +354,7 @@ def _column(table: Table, position: int) -> Column:
     return table[:, position]
 
 
-def _rows(table: Table) -> Sequence[Sequence[Any]]:
+def _rows(table: nw.DataFrame | np.ndarray) -> Sequence[Sequence[Any]]:
     """Every cell as a Python object."""
     if isinstance(table, np.ndarray):
         # tolist would turn times in nanoseconds into integers.

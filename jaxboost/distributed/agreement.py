@@ -6,8 +6,15 @@ import hashlib
 import jax
 import numpy as np
 
-from jaxboost.data.binning import Counts, Edges, count_values, edges_from_sample, sample_size
+from jaxboost.data.binning import (
+    BlockEdges,
+    Edges,
+    edges_from_counts,
+    edges_from_sample,
+    sample_size,
+)
 from jaxboost.data.columns import is_blank
+from jaxboost.data.counting import column_blocks, count_values, merge_counts
 from jaxboost.data.partition import sample_rows
 from jaxboost.data.rows import Rows
 from jaxboost.data.schema import MAX_LEVELS, Schema, Table
@@ -87,16 +94,17 @@ def agreed_edges(matrix: np.ndarray, schema: Schema, max_bins: int) -> Edges:
     own = matrix[sample_rows(first, len(matrix), total, sample_size(max_bins))]
     sample = np.concatenate(all_gather(own))
 
-    def merged(counts: Counts) -> Counts:
-        values, frequency = np.hstack(all_gather(np.stack(counts, dtype=float)))
-        distinct, index = np.unique(values, return_inverse=True)
-        return distinct, np.bincount(index, frequency).astype(int)
-
-    def count_in_all_rows(columns: list[int]) -> list[Counts]:
-        return [merged(counts) for counts in count_values(matrix, columns)]
+    def edges_from_all_rows(columns: np.ndarray) -> list[BlockEdges]:
+        lists = [np.zeros((3, 0))]
+        for block in column_blocks(matrix, columns):
+            own = count_values(matrix, block)
+            lists.append(np.stack([own.spread(own.columns), own.values, own.frequency]))
+        column, values, frequency = np.hstack(all_gather(np.hstack(lists)))
+        counts = merge_counts(column.astype(int), values, frequency.astype(int))
+        return [edges_from_counts(counts, max_bins)]
 
     return edges_from_sample(
-        sample, schema, max_bins, count_in_all_rows if len(sample) < total else None
+        sample, schema, max_bins, edges_from_all_rows if len(sample) < total else None
     )
 
 

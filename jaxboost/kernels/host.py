@@ -133,19 +133,19 @@ class NumpyForest:
         return leaves
 
     def add_tree(
-        self, tree: int, coefficient: float, by_column: np.ndarray, scores: np.ndarray
+        self, tree: int, coefficient: float, leaves: np.ndarray, scores: np.ndarray
     ) -> None:
-        """Adds coefficient · tree to scores [rows, outputs]."""
+        """Adds coefficient · tree to scores [rows, outputs], given each row's leaf."""
         value, offsets, first = self.trees.value, self.trees.offsets, self.trees.output[tree]
         scaled = coefficient * value[offsets[tree] + tree : offsets[tree + 1] + tree + 1]
-        scores[:, first : first + value.shape[1]] += scaled[self.leaves(tree, by_column)]
+        scores[:, first : first + value.shape[1]] += scaled[leaves]
 
     def sums(self, matrix: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
         """Σ coefficient · tree, added in the trees' order, as [rows, outputs]."""
         by_column = self.bins(matrix)
         scores = np.zeros((len(matrix), self.trees.n_outputs))
         for tree in np.flatnonzero(coefficients).tolist():
-            self.add_tree(tree, coefficients[tree], by_column, scores)
+            self.add_tree(tree, coefficients[tree], self.leaves(tree, by_column), scores)
         return scores
 
     def _goes_right(self, split: int, bins: np.ndarray) -> np.ndarray:

@@ -7,12 +7,14 @@ from typing import Protocol
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, dtypes, lax
 
+from jaxboost.kernels import native, native_sparse, reference_sparse
 from jaxboost.kernels.layout import (
     Bins,
     CutRequest,
     Cuts,
     NodeRows,
     RowValues,
+    SparseColumns,
     SplitCondition,
     Tree,
 )
@@ -53,12 +55,34 @@ class Backend(Protocol):
     def find_leaves(self, tree: Tree, by_column: Array) -> Array: ...
 
 
+class SparseBackend(Protocol):
+    """The kernels for sparse features, which `reference_sparse` defines."""
+
+    def add_cuts(
+        self,
+        cuts: Cuts,
+        bins: Bins,
+        columns: SparseColumns,
+        values: RowValues,
+        rows: NodeRows,
+        request: CutRequest,
+    ) -> Cuts: ...
+
+    def expand(self, columns: SparseColumns, features: Array, wanted: Array) -> Array: ...
+
+    def find_leaves(self, tree: Tree, columns: SparseColumns) -> Array: ...
+
+
 @dataclasses.dataclass(frozen=True)
 class Kernels:
     """A backend's kernels. On a mesh, every sum over rows runs over the rows of all devices."""
 
     backend: Backend
     axis: str | None = None  # of the mesh
+
+    @property
+    def sparse(self) -> SparseBackend:
+        return native_sparse if self.backend is native else reference_sparse
 
     def psum(self, sums: Array) -> Array:
         """One device's sums, added to those of the others."""
@@ -111,7 +135,11 @@ class Kernels:
         """A new `order` with each node's left rows before its right ones, and how many go left."""
         _check_rows(rows, bins)
         _check_condition(condition, len(rows.start))
-        return self.backend.partition(condition, bins.by_column, rows)
+        by_column = bins.by_column
+        if isinstance(by_column, SparseColumns):
+            by_column = self.sparse.expand(by_column, condition.feature, rows.size > 0)
+            condition = condition._replace(feature=jnp.arange(len(by_column), dtype=jnp.int32))
+        return self.backend.partition(condition, by_column, rows)
 
     def list_cuts(
         self,
@@ -121,12 +149,15 @@ class Kernels:
         request: CutRequest,
         pool: Array,
         tiles: int,
+        sizes: Array | None = None,
     ) -> tuple[Cuts, Array]:
         """Builds the nodes' histograms, and lists their cuts in arrays of `tiles` tiles.
 
         It also returns the pool [slots, cells, lanes], in which it keeps histograms as requested.
+        A node that subtracts has no `rows`. Sparse features never subtract, so they need `sizes`,
+        the true size of every node.
         """
-        n, features = bins.by_row.shape
+        n, features = len(bins.by_row), len(bins.n_bins)
         nodes = len(rows.start)
         _check_rows(rows, bins)
         _check("g", values.g, (len(values.g), n), _float_type(values.g))
@@ -139,6 +170,16 @@ class Kernels:
         _check("in_tree", request.in_tree, (features,), bool)
         _check("allowed", request.allowed, (nodes, features), bool)
         _check("smoothing", request.smoothing, (len(values.g),), jnp.float64)
+        if isinstance(columns := bins.by_column, SparseColumns):
+            rows_of_all = rows if sizes is None else rows._replace(size=sizes)
+            _check_rows(rows_of_all, bins)
+            dense_bins, dense_request = _dense_part(bins, columns, request)
+            cuts, pool = self.list_cuts(dense_bins, values, rows, dense_request, pool, tiles)
+            cuts = self.sparse.add_cuts(cuts, bins, columns, values, rows_of_all, request)
+            n_categories = jnp.zeros((nodes, features), jnp.int32)
+            if bins.categorical is not None:
+                n_categories = n_categories.at[:, columns.dense_features].set(cuts.n_categories)
+            return cuts._replace(n_categories=n_categories), pool
         histograms = None
         if self.axis is not None:
             histograms = self.psum(self.backend.histogram(bins, values, rows))
@@ -153,10 +194,26 @@ class Kernels:
         _check("scores", scores, cuts.label.shape, jnp.float64)
         return self.backend.best_cuts(cuts, scores, tolerance)
 
-    def find_leaves(self, tree: Tree, by_column: Array) -> Array:
+    def find_leaves(self, tree: Tree, by_column: Array | SparseColumns) -> Array:
         """Each row's leaf."""
         _check_condition(tree.condition, len(tree.parent))
+        if isinstance(by_column, SparseColumns):
+            return self.sparse.find_leaves(tree, by_column)
         return self.backend.find_leaves(tree, by_column)
+
+
+def _dense_part(bins: Bins, columns: SparseColumns, request: CutRequest) -> tuple[Bins, CutRequest]:
+    """The table and the request, as if the dense features were the only ones."""
+    dense = columns.dense_features
+    dense_bins = dataclasses.replace(
+        bins,
+        by_column=columns.dense,
+        offsets=jnp.append(bins.offsets[dense], bins.offsets[-1]),
+        n_bins=bins.n_bins[dense],
+        categorical=None if bins.categorical is None else bins.categorical[dense],
+    )
+    allowed, in_tree = request.allowed[:, dense], request.in_tree[dense]
+    return dense_bins, request._replace(allowed=allowed, in_tree=in_tree)
 
 
 def _float_type(*arrays: Array) -> jnp.dtype:

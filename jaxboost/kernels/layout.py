@@ -18,21 +18,52 @@ MISSING_UNSEEN, MISSING_LEFT, MISSING_RIGHT = range(3)
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
+class SparseColumns:
+    """Bins by column, where a numeric feature may list only the rows outside its default bin.
+
+    Such a feature is sparse. Its entries lie from `start[f]` to `start[f + 1]`, in order of bin.
+    The other features are dense, and have no entries. At least one feature is dense.
+    """
+
+    start: Array  # int32[features + 1]
+    row: Array  # int32[entries or more]
+    bin: Array  # uint16[entries or more]
+    default_bin: Array  # int32[features]
+    dense: Array  # [dense features, rows]
+    dense_features: Array  # int32[dense features], rising
+    place: Array  # int32[features]: the index in `dense_features`, or −1
+    n_rows: Array  # int32[]: later rows are padding, and go where row 0 goes
+    # At least the cells of a histogram of all the features.
+    cells: int = dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
 class Bins:
     """A binned table. Bin 0 of every feature holds its missing values.
 
     A histogram has one flat axis of cells, so a feature with thousands of bins does not widen the
-    others. Bin b of feature f is cell `offsets[f] + b`.
+    others. Bin b of feature f is cell `offsets[f] + b`. A sparse feature has no cells.
     """
 
-    by_row: Array  # [rows, features], for histograms
-    by_column: Array  # [features, rows], for routing
+    by_row: Array  # [rows, dense features], for histograms
+    by_column: Array | SparseColumns  # [features, rows], for routing
     offsets: Array  # int32[features + 1], multiples of TILE
     n_bins: Array  # int32[features], not counting the missing bin
     categorical: Array | None  # bool[features], or None if no feature is
     cells: int = dataclasses.field(metadata={"static": True})  # at least offsets[-1]
     subset_words: int = dataclasses.field(metadata={"static": True})  # see SplitCondition.subset
     has_missing: bool = dataclasses.field(metadata={"static": True})  # in a numeric feature
+
+    def room_for_cuts(self, nodes: int) -> int:
+        """The most places that the cuts of this many nodes can take in a list."""
+        room = nodes * self.cells
+        if isinstance(columns := self.by_column, SparseColumns):
+            # Each entry gives at most one cut, and each node and feature one unfilled tile.
+            entries = len(columns.row)
+            unfilled = (TILE - 1) * min(entries, nodes * len(self.n_bins))
+            room += min(nodes * columns.cells, entries + unfilled)
+        return room * (2 if self.has_missing else 1)
 
 
 class SplitCondition(NamedTuple):

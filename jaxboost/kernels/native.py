@@ -30,6 +30,9 @@ HANDLERS = (
     "list_cuts",
     "partition",
     "select_rows",
+    "sparse_add_cuts",
+    "sparse_expand",
+    "sparse_find_leaves",
     "total",
 )
 
@@ -126,5 +129,9 @@ def find_leaves(tree: Tree, by_column: Array) -> Array:
 def _histogram_operands(
     bins: Bins, values: RowValues, rows: NodeRows
 ) -> tuple[Array | np.ndarray, ...]:
+    return bins.by_row, bins.offsets, *rows, *value_operands(values)
+
+
+def value_operands(values: RowValues) -> tuple[Array | np.ndarray, ...]:
     quantized = values.quantized or (np.zeros(0, np.int32), np.zeros(2))
-    return bins.by_row, bins.offsets, *rows, values.g, values.curvature, *quantized
+    return values.g, values.curvature, *quantized

@@ -13,7 +13,8 @@ from jaxboost import links
 from jaxboost.checks import check_integer
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.rows import margin_scores, read_margin
-from jaxboost.data.schema import as_table
+from jaxboost.data.schema import as_dense_table, as_table
+from jaxboost.data.sparse import Matrix
 from jaxboost.model import (
     container,
     explain,
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     import xgboost
 
 Data: TypeAlias = object
-"""An array, a frame, a series or nested lists, as the user holds them."""
+"""An array, a sparse matrix, a frame, a series or nested lists, as the user holds them."""
 
 
 class Model(Ensemble):
@@ -95,7 +96,7 @@ class Model(Ensemble):
         """
         if self.linear is not None:
             raise ValueError('A model with base_learner="linear" has no trees, and so no leaves.')
-        return self._predictor.leaves(self.schema.encode(as_table(X)))
+        return self._predictor.leaves(self.matrix_of(X))
 
     def apply(self, X: Data, *, base_margin: Data = None) -> "jax.Array":
         """Raw scores as a pure JAX function, for `jit`, `vmap` and `grad`.
@@ -141,7 +142,7 @@ class Model(Ensemble):
         the raw score less any base margin. Trees need the xgboost package, whose TreeSHAP is in
         float32.
         """
-        values = shap.shap_values(self.on_host(), self.schema.encode(as_table(X)))
+        values = shap.shap_values(self.on_host(), self.schema.encode(as_dense_table(X)))
         return values[:, 0] if self.n_outputs == 1 else values
 
     def to_xgboost(self) -> "xgboost.Booster":
@@ -152,11 +153,17 @@ class Model(Ensemble):
         """A graph from "X", the matrix from `encode` in that dtype, to raw "scores" `(n, K)`."""
         return onnx_format.export(self.on_host(), dtype)
 
-    def learner_sums(self, matrix: np.ndarray, rounds: int | None = None) -> np.ndarray:
-        """The scores [rows, outputs] less f0, for a matrix that the schema has encoded."""
+    def matrix_of(self, X: Data) -> Matrix:
+        """X as the learners read it. Only trees take a sparse matrix."""
+        encode = self.schema.encode_for_trees if self.linear is None else self.schema.encode
+        return encode(as_table(X))
+
+    def learner_sums(self, matrix: Matrix, rounds: int | None = None) -> np.ndarray:
+        """The scores [rows, outputs] less f0, for what `matrix_of` gives."""
         host = self._host
         if host.linear is None:
             return self._predictor.sums(matrix, rounds)
+        assert isinstance(matrix, np.ndarray)
         return host.linear.sums(host.linear.centred(matrix), host.forest.round_coefficients(rounds))
 
     def __repr__(self) -> str:
@@ -187,11 +194,11 @@ class Model(Ensemble):
     def _predictor(self) -> Predictor:
         return Predictor(self._host.forest, self.schema, self.n_outputs)
 
-    def _read(self, X: Data, base_margin: Data) -> tuple[np.ndarray, np.ndarray]:
+    def _read(self, X: Data, base_margin: Data) -> tuple[Matrix, np.ndarray]:
         """X as numbers, and its scores before any tree."""
         self.require_margin(base_margin)
         constant = self._host.constant
-        matrix = self.schema.encode(as_table(X))
+        matrix = self.matrix_of(X)
         if base_margin is None:
             return matrix, constant
         check_aligned(X=X, base_margin=base_margin)

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxboost.data.columns import as_labels
-from jaxboost.data.schema import Schema, as_table
+from jaxboost.data.schema import Schema, as_dense_table
 from jaxboost.model.ensemble import Ensemble
 
 
@@ -24,7 +24,7 @@ def level_numbers(levels: tuple[str, ...]) -> np.ndarray:
 
 
 def encode(schema: Schema, X: object) -> np.ndarray:
-    matrix = schema.encode(as_table(X)).astype(float)
+    matrix = schema.encode(as_dense_table(X)).astype(float)
     for j in np.flatnonzero(schema.categorical):
         numbers = np.append(level_numbers(schema.levels[j]), np.nan)
         matrix[:, j] = numbers[np.nan_to_num(matrix[:, j], nan=-1).astype(int)]

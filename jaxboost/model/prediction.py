@@ -1,12 +1,15 @@
 """Evaluates a forest on a matrix: bins it at the thresholds in use, and runs the host kernels."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxboost.data.schema import Schema
+from jaxboost.data.sparse import Matrix, SparseTable
 from jaxboost.kernels.host import BinnedTrees, prepare_forest
 from jaxboost.model.forest import Forest
+from jaxboost.model.sparse import SparseForest
 
 
 class Predictor:
@@ -17,31 +20,44 @@ class Predictor:
         self._kernel = prepare_forest(_binned(forest, schema, n_outputs))
         self._final_coefficients = forest.coefficients()
 
-    def sums(self, matrix: np.ndarray, rounds: int | None) -> np.ndarray:
+    def sums(self, matrix: Matrix, rounds: int | None) -> np.ndarray:
         """The trees' part of the scores after that many rounds, or all, as [rows, outputs]."""
-        if rounds is None:
-            return self._kernel.sums(matrix, self._final_coefficients)
-        return self._kernel.sums(matrix, self._forest.coefficients(rounds))
+        coefficients = self._final_coefficients
+        if rounds is not None:
+            coefficients = self._forest.coefficients(rounds)
+        if isinstance(matrix, SparseTable):
+            return self._sparse.sums(matrix, coefficients)
+        return self._kernel.sums(matrix, coefficients)
 
-    def stages(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+    def stages(self, matrix: Matrix) -> Iterator[np.ndarray]:
         """The same after each round."""
-        forest, by_column = self._forest, self._kernel.bins(matrix)
+        forest, leaves_in = self._forest, self._router(matrix)
         first_tree = np.cumulative_sum(forest.n_trees, include_initial=True).tolist()
         sums = change = np.zeros((len(matrix), self._n_outputs))
         for r, (step, momentum) in enumerate(zip(forest.step, forest.momentum, strict=True)):
             change = momentum * change
             for tree in range(first_tree[r], first_tree[r + 1]):
-                self._kernel.add_tree(tree, step, by_column, change)
+                self._kernel.add_tree(tree, step, leaves_in(tree), change)
             sums = sums + change
             yield sums
 
-    def leaves(self, matrix: np.ndarray) -> np.ndarray:
+    def leaves(self, matrix: Matrix) -> np.ndarray:
         """Each row's leaf in each tree, as [rows, trees]."""
-        by_column = self._kernel.bins(matrix)
+        leaves_in = self._router(matrix)
         leaves = np.empty((len(self._forest.n_splits), len(matrix)), np.int32)
         for tree in range(len(leaves)):
-            leaves[tree] = self._kernel.leaves(tree, by_column)
+            leaves[tree] = leaves_in(tree)
         return leaves.T
+
+    @functools.cached_property
+    def _sparse(self) -> SparseForest:
+        return SparseForest(self._kernel.trees)
+
+    def _router(self, matrix: Matrix) -> Callable[[int], np.ndarray]:
+        """A function from a tree's index to each row's leaf in it."""
+        if isinstance(matrix, SparseTable):
+            return functools.partial(self._sparse.leaves, table=matrix)
+        return functools.partial(self._kernel.leaves, by_column=self._kernel.bins(matrix))
 
 
 def _binned(forest: Forest, schema: Schema, n_outputs: int) -> BinnedTrees:

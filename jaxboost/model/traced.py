@@ -13,6 +13,8 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
+from jaxboost.data.schema import SPARSE_REFUSED
+from jaxboost.data.sparse import is_sparse
 from jaxboost.kernels.host import rounded_down
 from jaxboost.model import numeric
 from jaxboost.model.ensemble import Ensemble
@@ -116,6 +118,8 @@ def read_rows(model: Ensemble, X: Any) -> Array:
     schema = model.schema
     if isinstance(nw.from_native(X, eager_only=True, pass_through=True), nw.DataFrame):
         X = numeric.encode(schema, X)
+    if is_sparse(X):
+        raise TypeError(SPARSE_REFUSED)
     X = X if isinstance(X, jax.Array) else np.asarray(X)
     if X.dtype.kind in "OUSMmc":
         raise TypeError(

@@ -20,6 +20,7 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, validat
 from jaxboost import losses
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.schema import ClassLabel, from_native
+from jaxboost.data.sparse import is_sparse
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model
@@ -128,6 +129,7 @@ class _Booster(BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
     def _task(self, y: object, eval_set: object) -> tuple[Loss, object, object]:
@@ -145,7 +147,7 @@ class _Booster(BaseEstimator):
     def _checked(self, X: object) -> object:
         """X for prediction. A frame's columns are found by name, so their order is not checked."""
         X = _as_table(X, self)
-        if isinstance(X, np.ndarray) or self.model_.schema.names is None:
+        if isinstance(X, np.ndarray) or is_sparse(X) or self.model_.schema.names is None:
             validate_data(self, X, reset=False, skip_check_array=True)
         return X
 
@@ -278,7 +280,14 @@ def _as_table(X: object, estimator: BaseEstimator) -> object:
     """Frames stay as they are, so that their categories reach the trees."""
     if isinstance(from_native("X", X), nw.DataFrame):
         return X
-    return check_array(X, dtype=None, ensure_all_finite=False, estimator=estimator, input_name="X")
+    return check_array(
+        X,
+        accept_sparse=["csr", "csc"],
+        dtype=None,
+        ensure_all_finite=False,
+        estimator=estimator,
+        input_name="X",
+    )
 
 
 def _class_labels(classes: np.ndarray) -> tuple[ClassLabel, ...]:

@@ -151,11 +151,17 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
     def per_row(rows: Rows) -> PyTree:
         return rows.y, rows.weight, rows.margin, rows.group
 
+    def numbers_of(rows: Rows) -> PyTree:
+        matrix = setup.model.matrix_of(rows.table)
+        if isinstance(matrix, np.ndarray):
+            return matrix
+        return matrix.by_column.data, matrix.by_column.indices, matrix.by_column.indptr
+
     data, rounds, model, loss = setup.data, setup.rounds, setup.model, setup.train.binder.loss
     devices, valid = rounds.run.devices, setup.valid and setup.valid.rows
     settings = options.settings()
     del settings["n_estimators"], settings["learning_rate"]  # the rounds saved are checked on these
-    features = data.schema.encode(data.rows.table) if model.linear else data.bins.by_row
+    features = data.schema.encode(data.rows.table) if model.linear else data.bins.by_column
     objective = setup.train.objective
     on_host = devices.get([f.captured for f in traced_functions((objective, rounds.refresh))])[0]
     code = [f.code.fingerprint.digest for f in traced_functions((objective, rounds.refresh))]
@@ -167,7 +173,7 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         "loss's args or params": arrays_digest(loss_arguments(loss, {}, model.dtype)),
         "method's rules": "" if is_named(options.rules) else rounds.method_digest(),
         "method's state": arrays_digest(method_state),
-        "eval_set": arrays_digest(valid and (data.schema.encode(valid.table), per_row(valid))),
+        "eval_set": arrays_digest(valid and (numbers_of(valid), per_row(valid))),
         "init_model": arrays_digest(
             (
                 model.forest.value,

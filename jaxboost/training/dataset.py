@@ -10,13 +10,13 @@ from jax.sharding import Mesh
 from numpy.typing import ArrayLike
 
 from jaxboost.checks import check_columns, check_integer
-from jaxboost.data.binning import Edges, find_edges
-from jaxboost.data.padding import next_power, padded_length, shareable_empty
+from jaxboost.data.binning import find_edges
 from jaxboost.data.partition import Shard
 from jaxboost.data.rows import Rows
-from jaxboost.data.schema import Schema
-from jaxboost.kernels.host import digitize
-from jaxboost.kernels.layout import TILE, Bins
+from jaxboost.data.schema import SPARSE_REFUSED, Schema
+from jaxboost.data.sparse import SparseTable
+from jaxboost.kernels.layout import Bins
+from jaxboost.training.bins import lay_out
 from jaxboost.training.devices import Devices, devices_for
 
 
@@ -46,6 +46,7 @@ class Dataset:
         devices = devices_for(mesh)
         with devices.failing_together():
             self.rows = Rows.of(X, y, sample_weight, base_margin, group, copy=copy)
+            check_dense_on_mesh(self.rows, devices)
             categorical = check_columns("categorical_features", categorical_features)
             if schema is not None:
                 _check_categorical(schema, schema.positions(categorical, "categorical_features"))
@@ -61,6 +62,7 @@ class Dataset:
 
     def for_fit(self, schema: Schema | None, devices: Devices) -> Self:
         """The same rows, binned again if an earlier model's schema or the processes differ."""
+        check_dense_on_mesh(self.rows, devices)
         if devices.n_processes == self.n_processes and schema in (None, self.schema):
             return self
         if schema is None:
@@ -90,7 +92,7 @@ class Dataset:
         self.n_processes = devices.n_processes
         if devices.n_processes == 1:
             self.schema = schema.learn_levels(self.rows.table)
-            matrix = self.schema.encode(self.rows.table)
+            matrix = self.schema.encode_for_trees(self.rows.table)
             self.edges = find_edges(matrix, self.schema, self.max_bins)
         else:
             from jaxboost.distributed import agreement
@@ -99,30 +101,14 @@ class Dataset:
             self.schema = agreement.agreed_schema(schema, self.rows.table)
             matrix = self.schema.encode(self.rows.table)
             self.edges = agreement.agreed_edges(matrix, self.schema, self.max_bins)
-        self.bins = _lay_out(matrix, self.edges, self.schema.categorical, devices)
+        bins = lay_out(matrix, self.edges, self.schema.categorical)
+        has_missing = bool(devices.concatenate(np.array([bins.has_missing])).any())
+        self.bins = dataclasses.replace(bins, has_missing=has_missing)
 
 
-def _lay_out(matrix: np.ndarray, edges: Edges, categorical: np.ndarray, devices: Devices) -> Bins:
-    """The bins stay in NumPy arrays, which a CPU device shares and a mesh deals out."""
-    (n, features), length = matrix.shape, padded_length(len(matrix))
-    by_column = shareable_empty((features, length), edges.dtype)
-    by_row = shareable_empty((length, features), edges.dtype)
-    digitize(matrix, edges.by_feature, by_column, by_row)
-    by_column[:, n:], by_row[n:] = by_column[:, :1], by_row[:1]
-
-    offsets = TILE * np.cumsum([0, *(edges.n_bins // TILE + 1)], dtype=np.int32)
-    has_missing = (by_column.min(axis=1) == 0)[~categorical].any()
-    most_categories = int(edges.n_bins[categorical].max(initial=0))
-    return Bins(
-        by_row=by_row,
-        by_column=by_column,
-        offsets=offsets,
-        n_bins=edges.n_bins,
-        categorical=categorical if categorical.any() else None,
-        cells=padded_length(int(offsets[-1])),
-        subset_words=next_power(most_categories // 32 + 1) if categorical.any() else 0,
-        has_missing=bool(devices.concatenate(np.array([has_missing])).any()),
-    )
+def check_dense_on_mesh(rows: Rows, devices: Devices) -> None:
+    if devices.axis is not None and isinstance(rows.table, SparseTable):
+        raise TypeError(SPARSE_REFUSED)
 
 
 def _check_categorical(schema: Schema, declared: list[int]) -> None:

@@ -17,7 +17,7 @@ from jaxboost.core.objective import Objective, PyTree
 from jaxboost.core.round import Problem, State
 from jaxboost.core.sampling import Sample
 from jaxboost.kernels import native
-from jaxboost.kernels.layout import Tree
+from jaxboost.kernels.layout import SparseColumns, Tree
 from jaxboost.methods.design import Design
 from jaxboost.objectives import parameters
 from jaxboost.training.compiling import Runner, Usage, is_large
@@ -32,7 +32,7 @@ ROW_SCRATCH = 6  # temporary arrays over the rows that a stage may need at once
 
 class Validation(NamedTuple):
     objective: Objective
-    features: Array | Design  # bins [features, rows], or a linear learner's design
+    features: Array | SparseColumns | Design  # bins [features, rows], or a linear learner's design
 
 
 class ValidScores(NamedTuple):

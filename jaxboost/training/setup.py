@@ -15,7 +15,9 @@ from jaxboost.core.method import Method
 from jaxboost.core.round import Config, Problem, State
 from jaxboost.data.padding import shareable_empty
 from jaxboost.data.rows import Rows, margin_scores
+from jaxboost.data.sparse import SparseTable
 from jaxboost.kernels.host import digitize
+from jaxboost.kernels.layout import SparseColumns
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
 from jaxboost.methods.design import Design, LinearLearner, NoTrees
@@ -28,9 +30,10 @@ from jaxboost.objectives import parameters
 from jaxboost.objectives.binding import group_layout
 from jaxboost.objectives.tracing import whole_params
 from jaxboost.training import linear as linear_setup
+from jaxboost.training.bins import bin_sparse
 from jaxboost.training.compiling import Runner
 from jaxboost.training.continuing import check_continues
-from jaxboost.training.dataset import Dataset
+from jaxboost.training.dataset import Dataset, check_dense_on_mesh
 from jaxboost.training.history import History
 from jaxboost.training.initialize import BoundLoss, default_lambdas, initialize
 from jaxboost.training.options import Options
@@ -228,7 +231,7 @@ def _scores(model: Model, rows: Rows) -> np.ndarray:
     if rows.margin is not None:
         scores = scores + margin_scores(rows.margin, len(rows), model.n_outputs).astype(model.dtype)
     if model.n_estimators:
-        scores = scores + model.learner_sums(model.schema.encode(rows.table))
+        scores = scores + model.learner_sums(model.matrix_of(rows.table))
     return scores
 
 
@@ -241,11 +244,17 @@ def _total_weight(bound: BoundLoss) -> float:
     return bound.run.devices.concatenate(weight.sum(keepdims=True)).sum()
 
 
-def _valid_features(valid: BoundLoss, data: Dataset, linear: Linear | None) -> jax.Array | Design:
+def _valid_features(
+    valid: BoundLoss, data: Dataset, linear: Linear | None
+) -> jax.Array | SparseColumns | Design:
     """Validation rows as the learner reads them."""
-    matrix = data.schema.encode(valid.rows.table)
+    schema, table = data.schema, valid.rows.table
     if linear is not None:
-        return linear_setup.design(linear, matrix, valid.partition, valid.run)
+        return linear_setup.design(linear, schema.encode(table), valid.partition, valid.run)
+    check_dense_on_mesh(valid.rows, valid.run.devices)
+    matrix = schema.encode_for_trees(table)
+    if isinstance(matrix, SparseTable):
+        return valid.run.devices.put([bin_sparse(matrix, data.edges, schema.categorical)[1]])
     by_column = shareable_empty(matrix.shape[::-1], data.edges.dtype)
     digitize(matrix, data.edges.by_feature, by_column)
     return valid.run.devices.put([shard.take(by_column, 1) for shard in valid.partition.shards])

@@ -9,7 +9,8 @@ from jaxboost.data.padding import next_power
 from jaxboost.data.schema import Schema
 from jaxboost.kernels import native
 from jaxboost.kernels.interface import Kernels
-from jaxboost.kernels.layout import LANES, TILE, Bins
+from jaxboost.kernels.layout import LANES, TILE, Bins, SparseColumns
+from jaxboost.training.bins import TreeCost, sparse_where_faster
 from jaxboost.training.options import Options
 from jaxboost.training.subsampling import sample_size
 
@@ -33,7 +34,10 @@ def tree_grower(
     capacity = max(256, next_power(leaves, 4))
 
     on_cpu = jax_compat.default_device().platform == "cpu"
-    batch = min(MAX_BATCH, next_power(BATCH_CELLS // bins.cells + 1) // 2 or 1)
+    if kernels.backend is native and kernels.axis is None:
+        steps = leaves if best_first else min(depth, 8) + leaves // (8 * MAX_BATCH) * 8
+        bins = sparse_where_faster(bins, TreeCost(n, leaves, steps))
+    batch = min(MAX_BATCH, next_power(_splits_in_cache(bins) + 1) // 2 or 1)
     if kernels.axis is not None or (on_cpu and kernels.backend is not native):
         batch = min(batch, 2)  # these pay for a whole batch of histograms, however few are in use
     slots = min(capacity, max(16, POOL_CELLS // bins.cells))
@@ -69,6 +73,13 @@ def tree_grower(
         slots=slots,
         quantizes=n >= MIN_QUANTIZED_ROWS and on_cpu,
     )
+
+
+def _splits_in_cache(bins: Bins) -> int:
+    """Each step visits all the sparse entries, so its other work may be as large as that."""
+    if not isinstance(bins.by_column, SparseColumns):
+        return BATCH_CELLS // bins.cells
+    return max(BATCH_CELLS, len(bins.by_column.row)) // max(bins.cells, len(bins.n_bins))
 
 
 def working_arrays(grower: TreeGrower, channels: int) -> list[ShapeDtypeStruct]:

@@ -6,7 +6,6 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
-import scipy.sparse
 from common import STUMP, regression, squared, table
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -188,7 +187,6 @@ def test_one_row_and_columns_with_nothing_in_them_train():
 @pytest.mark.parametrize(
     ("X", "message"),
     [
-        (scipy.sparse.eye_array(2), "sparse"),
         (np.zeros(2), "2-D"),
         (np.zeros((2, 0)), "no columns"),
         (np.array([[1j], [2]]), "complex"),

@@ -19,6 +19,7 @@ struct Column {
   int64_t n;
   bool categorical;
   int32_t last_bin;
+  const int32_t* true_bins = nullptr;  // if only occupied bins have cells: the bin of each listed one
 
   double At(int64_t bin, int64_t channel) const { return reinterpret_cast<const double*>(cells + bin * width)[channel]; }
 
@@ -89,6 +90,17 @@ struct CutRange {
   int64_t tiles() const { return CeilDiv(end - first, kTile); }
 };
 
+// Appends a column's cuts, for each way that its missing values can go.
+inline void AddCutRanges(const Column& column, double min_rows, int32_t owner,
+                         std::vector<CutRange>& ranges) {
+  const auto add = [&](Missing missing) {
+    const CutRange range(column, missing, min_rows, owner);
+    if (range.tiles()) ranges.push_back(range);
+  };
+  add(column.MissingRows() > 0 ? kMissingLeft : kMissingUnseen);
+  if (column.MissingRows() > 0) add(kMissingRight);
+}
+
 // The arrays that cuts are written to.
 struct CutList {
   double *left, *total;
@@ -99,7 +111,8 @@ struct CutList {
     const Column column = *range.column;
     const int64_t count = range.end - range.first, n_tiles = range.tiles();
     int32_t* labels = label + tile * kTile;
-    const int32_t *bins = column.bins + range.first, first = range.first, missing = range.missing;
+    const int32_t* listed = column.true_bins ? column.true_bins : column.bins;
+    const int32_t *bins = listed + range.first, first = range.first, missing = range.missing;
     if (column.categorical) {
       for (int32_t j = 0; j < count; ++j) labels[j] = 3 * (first + j);
     } else {

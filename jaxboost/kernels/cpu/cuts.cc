@@ -23,7 +23,7 @@ struct CutLister {
 
   bool Wanted(int64_t node) const {
     const bool* row = allowed + node * features;
-    return std::find(row, row + features, true) != row + features;
+    return slot[node] >= 0 || std::find(row, row + features, true) != row + features;
   }
 
   void Run(int64_t pair, const Span& features_only) const {
@@ -44,7 +44,6 @@ struct CutLister {
       if (!Wanted(node) && !subtract[node ^ 1]) continue;
       const Span span = Histogram(node, features_only, spare);
       ranges.clear();
-      int64_t tiles = 0;
       for (int64_t j = 0; j < span.size; ++j) {
         const int32_t f = span.feature[j];
         Column& column = columns[i][j] = {span.cells[j], width, bins, 0, categorical[f], n_bins[f]};
@@ -53,13 +52,10 @@ struct CutLister {
         column.FindBins();
         if (!allowed[node * features + f]) continue;
         if (column.categorical) RankCategories(column, node, f);
-        const auto add = [&](Missing missing) {
-          const CutRange range(column, missing, min_rows, node * features + f);
-          if (range.tiles()) ranges.push_back(range), tiles += range.tiles();
-        };
-        add(column.MissingRows() > 0 ? kMissingLeft : kMissingUnseen);
-        if (column.MissingRows() > 0) add(kMissingRight);
+        AddCutRanges(column, min_rows, node * features + f, ranges);
       }
+      int64_t tiles = 0;
+      for (const CutRange& range : ranges) tiles += range.tiles();
       int64_t tile = n_tiles.fetch_add(tiles);
       if (tile + tiles > list.tiles) return;  // the handler reports it
       for (const CutRange& range : ranges) list.Write(range, tile), tile += range.tiles();
