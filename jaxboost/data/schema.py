@@ -34,8 +34,8 @@ Table: TypeAlias = nw.DataFrame | np.ndarray | SparseTable
 ClassLabel: TypeAlias = str | int | float | bool
 
 SPARSE_REFUSED = (
-    "X is a sparse matrix, which linear learners, a mesh, cart, replay and apply do not take. "
-    "Pass X.toarray()."
+    "X is a sparse matrix, which linear learners, linear leaves, a mesh, cart, replay and apply "
+    "do not take. Pass X.toarray()."
 )
 
 _BLOCK_VALUES = 2**21  # that are read from a frame in one call

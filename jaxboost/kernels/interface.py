@@ -141,6 +141,17 @@ class Kernels:
             condition = condition._replace(feature=jnp.arange(len(by_column), dtype=jnp.int32))
         return self.backend.partition(condition, by_column, rows)
 
+    def histogram(self, bins: Bins, values: RowValues, rows: NodeRows) -> Array:
+        """Sums [nodes, cells, lanes] of 1, g and the curvature by bin, over each node's rows."""
+        if isinstance(bins.by_column, SparseColumns):
+            raise TypeError(
+                'X is a sparse matrix, which grow_policy="symmetric" and other grow rules that '
+                "build whole histograms do not take. Pass X.toarray()."
+            )
+        _check_rows(rows, bins)
+        _check_values(values, len(bins.by_row))
+        return self.psum(self.backend.histogram(bins, values, rows))
+
     def list_cuts(
         self,
         bins: Bins,
@@ -160,10 +171,7 @@ class Kernels:
         n, features = len(bins.by_row), len(bins.n_bins)
         nodes = len(rows.start)
         _check_rows(rows, bins)
-        _check("g", values.g, (len(values.g), n), _float_type(values.g))
-        _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
-        if values.quantized is not None:
-            _check("words", values.quantized.words, (n,), jnp.int32)
+        _check_values(values, n)
         _check("pool", pool, (len(pool), bins.cells, values.lanes), jnp.float64)
         _check("slot", request.slot, (nodes,), jnp.int32)
         _check("subtract", request.subtract, (nodes,), bool)
@@ -227,6 +235,13 @@ def _float_type(*arrays: Array) -> jnp.dtype:
 def _check_rows(rows: NodeRows, bins: Bins) -> None:
     _check("order", rows.order, (len(bins.by_row),), jnp.int32)
     _check("size", rows.size, rows.start.shape, jnp.int32)
+
+
+def _check_values(values: RowValues, n: int) -> None:
+    _check("g", values.g, (len(values.g), n), _float_type(values.g))
+    _check("curvature", values.curvature, (len(values.curvature), n), values.g.dtype)
+    if values.quantized is not None:
+        _check("words", values.quantized.words, (n,), jnp.int32)
 
 
 def _check_condition(condition: SplitCondition, splits: int) -> None:

@@ -154,9 +154,10 @@ class Model(Ensemble):
         return onnx_format.export(self.on_host(), dtype)
 
     def matrix_of(self, X: Data) -> Matrix:
-        """X as the learners read it. Only trees take a sparse matrix."""
-        encode = self.schema.encode_for_trees if self.linear is None else self.schema.encode
-        return encode(as_table(X))
+        """X as the learners read it. Only trees with constant leaves take a sparse matrix."""
+        if self.linear is not None or self.forest.has_linear_leaves:
+            return self.schema.encode(as_table(X))
+        return self.schema.encode_for_trees(as_table(X))
 
     def learner_sums(self, matrix: Matrix, rounds: int | None = None) -> np.ndarray:
         """The scores [rows, outputs] less f0, for what `matrix_of` gives."""

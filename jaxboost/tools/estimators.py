@@ -44,10 +44,13 @@ class _Booster(BaseEstimator):
     learning_rate: float | Callable[[int], ArrayLike] = 0.1
     max_depth: int | str | None = "auto"
     max_leaves: int | None = None
+    grow_policy: str | None = None
     min_samples_leaf: int | None = None
     min_child_weight: float = 0
     min_equivalent_samples: float = 0
     reg_lambda: float | None = None
+    reg_alpha: float = 0
+    max_delta_step: float = 0
     gamma: float = 0
     subsample: float = 1.0
     colsample_bytree: float = 1.0
@@ -63,7 +66,7 @@ class _Booster(BaseEstimator):
     init: ArrayLike | None = None
     init_model: Model | None = None
     multi_strategy: str = "one_output_per_tree"
-    hessian: str = "diagonal"
+    hessian: str = "auto"
     base_learner: str = "tree"
     dtype: DTypeLike | None = None
     backend: str = "auto"

@@ -10,6 +10,7 @@ from jaxboost.data.schema import Schema
 from jaxboost.kernels import native
 from jaxboost.kernels.interface import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Bins, SparseColumns
+from jaxboost.methods.symmetric import symmetric_tree
 from jaxboost.training.bins import TreeCost, sparse_where_faster
 from jaxboost.training.options import Options
 from jaxboost.training.subsampling import sample_size
@@ -25,24 +26,27 @@ def tree_grower(
     options: Options, schema: Schema, bins: Bins, n: int, kernels: Kernels
 ) -> TreeGrower:
     """For n rows on all the devices together."""
-    best_first = options.max_leaves is not None
-    max_depth = (None if best_first else 6) if options.max_depth == "auto" else options.max_depth
+    limited, symmetric = options.max_leaves is not None, options.grow_rule is symmetric_tree
+    best_first = limited or options.grow_policy == "lossguide"
+    max_depth = (None if limited else 6) if options.max_depth == "auto" else options.max_depth
     depth = NO_LIMIT if max_depth is None else int(max_depth)
-    min_samples = options.min_samples_leaf or min(20, max(1, n // 100))
+    min_samples = options.min_samples_leaf or (1 if symmetric else min(20, max(1, n // 100)))
     leaves = min(options.max_leaves or NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
+    if symmetric:
+        leaves = 2**depth  # of which some may be empty
     # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
     capacity = max(256, next_power(leaves, 4))
 
     on_cpu = jax_compat.default_device().platform == "cpu"
-    if kernels.backend is native and kernels.axis is None:
+    if kernels.backend is native and kernels.axis is None and options.grow_rule is None:
         steps = leaves if best_first else min(depth, 8) + leaves // (8 * MAX_BATCH) * 8
         bins = sparse_where_faster(bins, TreeCost(n, leaves, steps))
     batch = min(MAX_BATCH, next_power(_splits_in_cache(bins) + 1) // 2 or 1)
-    if kernels.axis is not None or (on_cpu and kernels.backend is not native):
+    if on_cpu and (kernels.axis is not None or kernels.backend is not native):
         batch = min(batch, 2)  # these pay for a whole batch of histograms, however few are in use
     slots = min(capacity, max(16, POOL_CELLS // bins.cells))
     if kernels.backend is not native and not best_first:
-        slots = min(slots, 64)  # these clear the whole pool for each tree
+        slots = min(slots, 16 if depth <= 6 else 64)  # these clear the whole pool for each tree
 
     kept = schema.positions(options.keep_features, "keep_features")
     droppable = ~np.isin(np.arange(len(schema.kinds)), kept)

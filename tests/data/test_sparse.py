@@ -70,6 +70,7 @@ def test_the_pure_jax_kernels_give_the_dense_model(dense_model):
     [
         {"subsample": 0.6, "colsample_bytree": 0.5, "colsample_bynode": 0.3, "max_bins": 8},
         {"max_depth": 8, "min_samples_leaf": 1, "sample_weight": np.arange(900) % 3},
+        {"method": jb.methods.dart(drop_rate=0.5)},
         {"max_leaves": 12, "categorical_features": [2], "monotone_constraints": {3: 1}},
     ],
 )
@@ -175,6 +176,8 @@ def test_what_cannot_take_a_sparse_matrix_says_so(dense_model):
     given, mesh = sparse.csr_array(X), jax.make_mesh((1,), ("rows",))
     for call in [
         lambda: jb.fit(squared, given, Y, base_learner="linear"),
+        lambda: jb.fit(squared, given, Y, base_learner="linear_tree"),
+        lambda: jb.fit(squared, given, Y, grow_policy="symmetric"),
         lambda: jb.fit(squared, given, Y, mesh=mesh),
         lambda: jb.fit(squared, jb.Dataset(given, Y), mesh=mesh),
         lambda: dense_model.apply(given),
