@@ -1,12 +1,15 @@
 """Evaluates a forest on a matrix: bins it at the thresholds in use, and runs the host kernels."""
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from jaxboost.data.schema import Schema
+from jaxboost.data.sparse import Matrix, SparseTable
 from jaxboost.kernels.host import BinnedTrees, prepare_forest
 from jaxboost.model.forest import Forest
+from jaxboost.model.sparse import SparseForest
 
 
 class Predictor:
@@ -18,29 +21,32 @@ class Predictor:
         self._final_coefficients = forest.coefficients()
         self._first_leaf = forest.offsets + np.arange(len(forest.offsets))
 
-    def sums(self, matrix: np.ndarray, rounds: int | None) -> np.ndarray:
+    def sums(self, matrix: Matrix, rounds: int | None) -> np.ndarray:
         """The trees' part of the scores after that many rounds, or all, as [rows, outputs]."""
         forest = self._forest
         coefficients = self._final_coefficients if rounds is None else forest.coefficients(rounds)
+        if isinstance(matrix, SparseTable):
+            return self._sparse.sums(matrix, coefficients)
         sums = self._kernel.sums(matrix, coefficients)
         if forest.has_linear_leaves:
-            by_column = self._kernel.bins(matrix)
+            leaves_in = self._router(matrix)
             for tree in np.flatnonzero(coefficients).tolist():
-                self._add_slopes(tree, coefficients[tree], matrix, by_column, sums)
+                self._add_slopes(tree, coefficients[tree], matrix, leaves_in(tree), sums)
         return sums
 
-    def stages(self, matrix: np.ndarray) -> Iterator[np.ndarray]:
+    def stages(self, matrix: Matrix) -> Iterator[np.ndarray]:
         """The same after each round."""
-        forest, by_column = self._forest, self._kernel.bins(matrix)
+        forest, leaves_in = self._forest, self._router(matrix)
         first_tree = np.cumulative_sum(forest.n_trees, include_initial=True).tolist()
         sums = change = np.zeros((len(matrix), self._n_outputs))
         weights = forest.step
 
         def add_round(r: int, coefficient: float, scores: np.ndarray) -> None:
             for tree in range(first_tree[r], first_tree[r + 1]):
-                self._kernel.add_tree(tree, coefficient, by_column, scores)
+                leaves = leaves_in(tree)
+                self._kernel.add_tree(tree, coefficient, leaves, scores)
                 if forest.has_linear_leaves:
-                    self._add_slopes(tree, coefficient, matrix, by_column, scores)
+                    self._add_slopes(tree, coefficient, matrix, leaves, scores)
 
         for r, momentum in enumerate(forest.momentum):
             change = momentum * change
@@ -52,25 +58,36 @@ class Predictor:
                     weights[earlier] *= forest.factor[i]
             yield sums
 
-    def leaves(self, matrix: np.ndarray) -> np.ndarray:
+    def leaves(self, matrix: Matrix) -> np.ndarray:
         """Each row's leaf in each tree, as [rows, trees]."""
-        by_column = self._kernel.bins(matrix)
+        leaves_in = self._router(matrix)
         leaves = np.empty((len(self._forest.n_splits), len(matrix)), np.int32)
         for tree in range(len(leaves)):
-            leaves[tree] = self._kernel.leaves(tree, by_column)
+            leaves[tree] = leaves_in(tree)
         return leaves.T
+
+    @functools.cached_property
+    def _sparse(self) -> SparseForest:
+        return SparseForest(self._kernel.trees)
+
+    def _router(self, matrix: Matrix) -> Callable[[int], np.ndarray]:
+        """A function from a tree's index to each row's leaf in it."""
+        if isinstance(matrix, SparseTable):
+            return functools.partial(self._sparse.leaves, table=matrix)
+        return functools.partial(self._kernel.leaves, by_column=self._kernel.bins(matrix))
 
     def _add_slopes(
         self,
         tree: int,
         coefficient: float,
-        matrix: np.ndarray,
-        by_column: np.ndarray,
+        matrix: Matrix,
+        leaves: np.ndarray,
         scores: np.ndarray,
     ) -> None:
         """Adds to scores [rows, outputs] what a tree's linear leaves give besides their values."""
+        assert isinstance(matrix, np.ndarray)  # `Model.matrix_of` sees to that
         forest, rows = self._forest, np.arange(len(matrix))
-        leaf = self._first_leaf[tree] + self._kernel.leaves(tree, by_column)
+        leaf = self._first_leaf[tree] + leaves
         outputs = scores[:, forest.output[tree] : forest.output[tree] + forest.width]
         for j in range(forest.term.shape[1]):
             term = forest.term[leaf, j]

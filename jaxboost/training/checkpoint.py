@@ -157,12 +157,18 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
     def per_row(rows: Rows) -> PyTree:
         return rows.y, rows.weight, rows.margin, rows.group
 
+    def numbers_of(rows: Rows) -> PyTree:
+        matrix = setup.model.matrix_of(rows.table)
+        if isinstance(matrix, np.ndarray):
+            return matrix
+        return matrix.by_column.data, matrix.by_column.indices, matrix.by_column.indptr
+
     data, rounds, model, loss = setup.data, setup.rounds, setup.model, setup.train.binder.loss
     devices, valid = rounds.run.devices, [(name, x.rows) for name, x in setup.valid.items()]
     settings = options.settings()
     del settings["n_estimators"], settings["learning_rate"]  # the rounds saved are checked on these
     binned = options.base_learner == "tree"
-    features = data.bins.by_row if binned else data.schema.encode(data.rows.table)
+    features = data.bins.by_column if binned else data.schema.encode(data.rows.table)
     objective = setup.train.objective
     on_host = devices.get([f.captured for f in traced_functions((objective, rounds.refresh))])[0]
     code = [f.code.fingerprint.digest for f in traced_functions((objective, rounds.refresh))]
@@ -176,7 +182,7 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         "method's state": arrays_digest(method_state),
         "method's settings": arrays_digest(settings_of(options.rules)),
         "eval_set": arrays_digest(
-            [(name, data.schema.encode(rows.table), per_row(rows)) for name, rows in valid]
+            [(name, numbers_of(rows), per_row(rows)) for name, rows in valid]
         ),
         "init_model": arrays_digest(
             (

@@ -11,8 +11,10 @@ from jax.typing import DTypeLike
 from jaxboost.core.grow import TreeGrower
 from jaxboost.core.learner import Grower, Learner, TreeLearner, spread
 from jaxboost.data.padding import shareable_empty
+from jaxboost.data.sparse import SparseTable
 from jaxboost.kernels.host import digitize
 from jaxboost.kernels.interface import Kernels
+from jaxboost.kernels.layout import SparseColumns
 from jaxboost.methods.design import Design, LinearLearner, NoTrees
 from jaxboost.methods.growing import RuleGrower
 from jaxboost.methods.linear_leaves import (
@@ -26,7 +28,8 @@ from jaxboost.methods.linear_leaves import (
 from jaxboost.methods.monotone import MonotoneLearner
 from jaxboost.model.linear import Linear
 from jaxboost.training import linear as linear_setup
-from jaxboost.training.dataset import Dataset
+from jaxboost.training.bins import bin_sparse
+from jaxboost.training.dataset import Dataset, check_dense_on_mesh
 from jaxboost.training.history import Trees
 from jaxboost.training.initialize import BoundLoss
 from jaxboost.training.options import Options
@@ -36,7 +39,7 @@ from jaxboost.training.tree_options import monotone_directions, tree_grower
 class Features(NamedTuple):
     """Some rows, as the learners read them."""
 
-    by_column: Array | None = None  # bins [features, rows], for trees
+    by_column: Array | SparseColumns | None = None  # bins [features, rows], for trees
     x: Array | None = None  # [features, rows], for linear leaves
     design: Design | None = None  # for linear learners
 
@@ -86,9 +89,14 @@ def base_learner(data: Dataset, train: BoundLoss, options: Options) -> BaseLearn
 
 
 def valid_features(valid: BoundLoss, data: Dataset, base: BaseLearner) -> Features:
-    matrix = data.schema.encode(valid.rows.table)
+    schema, table, devices = data.schema, valid.rows.table, valid.run.devices
     if base.linear is not None:
-        return Features(design=linear_setup.design(base.linear, matrix, valid.partition, valid.run))
+        design = linear_setup.design(base.linear, schema.encode(table), valid.partition, valid.run)
+        return Features(design=design)
+    check_dense_on_mesh(valid.rows, devices)
+    matrix = schema.encode_for_trees(table) if base.features.x is None else schema.encode(table)
+    if isinstance(matrix, SparseTable):
+        return Features(devices.put([bin_sparse(matrix, data.edges, schema.categorical)[1]]))
     by_column = shareable_empty(matrix.shape[::-1], data.edges.dtype)
     digitize(matrix, data.edges.by_feature, by_column)
     x = None if base.features.x is None else _put_columns(matrix.T, valid)

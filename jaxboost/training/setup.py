@@ -254,7 +254,7 @@ def _scores(model: Model, rows: Rows) -> np.ndarray:
     if rows.margin is not None:
         scores = scores + margin_scores(rows.margin, len(rows), model.n_outputs).astype(model.dtype)
     if model.n_estimators:
-        scores = scores + model.learner_sums(model.schema.encode(rows.table))
+        scores = scores + model.learner_sums(model.matrix_of(rows.table))
     return scores
 
 
