@@ -123,7 +123,9 @@ def print_row(label: str, cells: list[str]) -> None:
 
 def main() -> int:
     parser = folder.parser(__doc__, TABLES)
-    parser.add_argument("--entrants", default="fit,LightGBM,XGBoost", help="to run besides CatBoost and autofit")
+    parser.add_argument(
+        "--entrants", default="fit,LightGBM,XGBoost", help="to run besides CatBoost and autofit"
+    )
     args = parser.parse_args()
     names = list(dict.fromkeys(["CatBoost", "autofit", *filter(None, args.entrants.split(","))]))
     if unknown := set(names) - ENTRANTS.keys():

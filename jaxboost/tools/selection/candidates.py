@@ -4,6 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from jaxboost.data.padding import padded_length
+from jaxboost.data.sparse import SparseTable
 from jaxboost.kernels.layout import TILE
 from jaxboost.tools.selection.folds import fold_options
 from jaxboost.tools.selection.search import Candidate, Search
@@ -14,8 +16,8 @@ DEEP = {"max_depth": 8, "min_samples_leaf": 10, "colsample_bynode": 0.4}
 SYMMETRIC = {"grow_policy": "symmetric", "min_samples_leaf": 1, "colsample_bynode": 0.5}
 SUBSAMPLE = 0.8
 MANY_OUTPUTS = 10  # past this, a tree for each output costs too much
-SYMMETRIC_SUMS = 1_200_000  # the most that a symmetric tree's last level may scan
-MIN_SYMMETRIC_DEPTH = 4
+SYMMETRIC_WORK = 300_000  # the most cuts × outputs × leaves, which is what a symmetric tree costs
+FINE_BINS, COARSE_BINS = 64, 32
 
 
 def first_candidates(search: Search) -> list[Candidate]:
@@ -26,7 +28,7 @@ def first_candidates(search: Search) -> list[Candidate]:
     candidates = [
         _candidate(search, SHALLOW, vector_leaves=True, statistics=True),
         _candidate(search, DEEP, vector_leaves=has_many, statistics=False),
-        _symmetric(search, max_depth=6, max_bins=64),
+        _symmetric(search, 6, FINE_BINS, min_depth=6) or _symmetric(search, 6, COARSE_BINS, 4),
     ]
     return _distinct([x for x in candidates if x is not None]) or [Candidate({})]
 
@@ -35,21 +37,22 @@ def deeper_candidate(search: Search, best: Candidate) -> Candidate | None:
     """Deep symmetric trees are slow, so they are tried only where shallower ones won."""
     if best.options.get("grow_policy") != "symmetric" or "max_depth" in search.given:
         return None
-    deeper = _symmetric(search, max_depth=8, max_bins=32)
-    is_deeper = deeper is not None and deeper.options["max_depth"] > best.options["max_depth"]
-    return deeper if is_deeper else None
+    return _symmetric(search, 8, COARSE_BINS, min_depth=7)
 
 
-def _symmetric(search: Search, max_depth: int, max_bins: int) -> Candidate | None:
+def _symmetric(search: Search, max_depth: int, max_bins: int, min_depth: int) -> Candidate | None:
     """As deep as its cost allows: it scans every bin in every node, however few the rows."""
-    n_bins = search.n_bins.copy()
+    if isinstance(search.data.rows.table, SparseTable):
+        return None
+    n_bins = search.sample.edges.n_bins.copy()
     has_order = ~search.schema.categorical
     has_order[encoded_columns(search.schema)] = True
     if "max_bins" not in search.fixed:
         n_bins[has_order] = np.minimum(n_bins[has_order], max_bins)
-    sums_per_node = np.sum(n_bins + TILE) * (1 + 2 * search.loss.n_outputs)
-    depth = min(max_depth, int(np.log2(SYMMETRIC_SUMS / sums_per_node)))
-    if depth < MIN_SYMMETRIC_DEPTH:
+    cells = padded_length(int(np.sum(TILE * (n_bins // TILE + 1))))
+    cuts = cells * (2 if search.sample.bins.has_missing else 1)
+    depth = min(max_depth, int(np.log2(SYMMETRIC_WORK / cuts / search.loss.n_outputs)))
+    if depth < min_depth:
         return None
     shape = SYMMETRIC | {"max_depth": depth, "max_bins": max_bins}
     return _candidate(search, shape, vector_leaves=True, statistics=True)

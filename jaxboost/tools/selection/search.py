@@ -15,6 +15,7 @@ from jaxboost.tools.selection.folds import FoldFits, FoldRows, bin_folds, fold_o
 from jaxboost.tools.selection.scorer import Scorer
 from jaxboost.tools.selection.splits import Fold
 from jaxboost.tools.selection.target_statistics import TargetStatistics
+from jaxboost.training.dataset import Dataset
 from jaxboost.training.metrics import as_metrics
 
 
@@ -87,9 +88,9 @@ class Search:
         return float(np.mean([own.cost(model, raw_scores(model, own.rows)) for own in scorers]))
 
     @functools.cached_property
-    def n_bins(self) -> np.ndarray:
-        """Of each feature."""
-        return self.data.dataset(self.folds[0].test, self.given, self.schema).edges.n_bins
+    def sample(self) -> Dataset:
+        """Some of the rows, whose bins show what a tree will cost."""
+        return self.data.dataset(self.folds[0].test, self.given, self.schema)
 
     @functools.cached_property
     def _scorers(self) -> list[Scorer]:
