@@ -83,6 +83,13 @@ def test_the_average_of_unlike_models_is_exact_after_every_round():
         assert_allclose(stage, np.average(own, 0, weights), atol=1e-12)
 
 
+def test_an_average_with_a_margin_exports_its_start_once():
+    models = [jb.fit(squared, X[:n], Y[:n] + 5, base_margin=0, n_estimators=2) for n in (200, 400)]
+    model, margin = average(models, [0.5, 0.5]), X[:, 0]
+    exported = model.to_xgboost().inplace_predict(X, base_margin=margin)
+    assert_allclose(exported, model.predict(X, base_margin=margin), atol=1e-5)
+
+
 def test_blend_weights_find_the_best_mixture():
     target = np.array([0.7, 0, 0.3])
     assert_allclose(blend_weights(lambda weights: np.sum((weights - target) ** 2), 3), target)

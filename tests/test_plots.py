@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from common import regression, squared
+from scipy.sparse import csr_array
 from scipy.special import expit, softmax
 
 import jaxboost as jb
@@ -129,6 +130,14 @@ def test_partial_dependence_is_the_mean_prediction_with_margins_and_several_outp
             assert mean == pytest.approx(model.predict(varied, base_margin=margin)[:, k].mean())
     with pytest.raises(ValueError, match="base_margin"):
         jb.plot_partial_dependence(model, X, 0)
+
+
+def test_partial_dependence_on_a_sparse_matrix_is_that_on_the_dense_one():
+    X, y = regression()
+    X = X * (X > 0)
+    model = jb.fit(squared, X, y, n_estimators=3)
+    figures = (jb.plot_partial_dependence(model, own, 0) for own in (X, csr_array(X)))
+    np.testing.assert_allclose(*(figure.axes[0].lines[0].get_xydata() for figure in figures))
 
 
 def test_partial_dependence_on_categories_and_times():

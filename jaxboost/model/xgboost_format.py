@@ -50,7 +50,9 @@ def export(model: Ensemble) -> "Booster":
         # XGBoost adds a margin in place of its base score, so f0 goes into the first round.
         first = forest.tree_of_leaf < forest.n_trees[0]
         outputs = forest.output[forest.tree_of_leaf[first], None] + np.arange(forest.width)
-        values[first] += base[outputs]
+        # A model from `autofit` has several trees for each output there.
+        added_to = forest.output[: forest.n_trees[0], None] + np.arange(forest.width)
+        values[first] += (base / np.bincount(added_to.ravel()))[outputs]
         base = np.zeros_like(base)
     return booster(forest, values, schema, categories, base, labelled=True)
 

@@ -10,6 +10,7 @@ from jaxboost import links
 from jaxboost.checks import check_columns, check_integer
 from jaxboost.data.partition import sample_rows
 from jaxboost.data.rows import Rows, margin_scores
+from jaxboost.data.sparse import Matrix, SparseTable
 from jaxboost.model.model import Model
 from jaxboost.tools.plots.canvas import legend, literal, panels
 
@@ -56,17 +57,15 @@ def plot_partial_dependence(
     rows = Rows.of(X, None, sample_weight, base_margin)
     sample = sample_rows(0, len(rows), len(rows), check_integer("max_rows", max_rows, 1))
     index = np.arange(len(rows))[sample]
-    matrix = np.asarray(schema.encode(rows.table[index]), float)
+    matrix = model.matrix_of(rows.table[index])
     start = model.constant + margin_scores(rows.margin, len(rows), model.n_outputs)[index]
     weight = None if rows.weight is None else rows.weight[index]
 
     def mean_prediction(column: int, value: float) -> np.ndarray:
-        varied = matrix.copy()
-        varied[:, column] = value
-        scores = start + model.learner_sums(varied)
+        scores = start + model.learner_sums(_with_column(matrix, column, value))
         return np.average(links.apply(None if raw else model.link, scores), 0, weight)
 
-    grids = [_grid(model, column, matrix[:, column], points) for column in columns]
+    grids = [_grid(model, column, _column(matrix, column), points) for column in columns]
     figure, row = panels(len(columns))
     for axes, column, grid in zip(row, columns, grids, strict=True):
         means = np.array([mean_prediction(column, value) for value in grid])
@@ -75,6 +74,20 @@ def plot_partial_dependence(
     if model.n_outputs > 1:
         legend(row[0], dict(zip(_output_names(model), row[0].lines, strict=True)))
     return figure
+
+
+def _column(matrix: Matrix, column: int) -> np.ndarray:
+    if isinstance(matrix, SparseTable):
+        return matrix.dense_columns([column])[:, 0].astype(float)
+    return matrix[:, column].astype(float)
+
+
+def _with_column(matrix: Matrix, column: int, value: float) -> Matrix:
+    if isinstance(matrix, SparseTable):
+        return matrix.with_columns({column: np.full(len(matrix), value)})
+    varied = matrix.astype(float)
+    varied[:, column] = value
+    return varied
 
 
 def _grid(model: Model, column: int, values: np.ndarray, points: int) -> np.ndarray:

@@ -28,7 +28,7 @@ def first_candidates(search: Search) -> list[Candidate]:
     candidates = [
         _candidate(search, SHALLOW, vector_leaves=True, statistics=True),
         _candidate(search, DEEP, vector_leaves=has_many, statistics=False),
-        _symmetric(search, 6, FINE_BINS, min_depth=6) or _symmetric(search, 6, COARSE_BINS, 4),
+        _symmetric(search, FINE_BINS, 6, 6) or _symmetric(search, COARSE_BINS, 4, 6),
     ]
     return _distinct([x for x in candidates if x is not None]) or [Candidate({})]
 
@@ -37,10 +37,10 @@ def deeper_candidate(search: Search, best: Candidate) -> Candidate | None:
     """Deep symmetric trees are slow, so they are tried only where shallower ones won."""
     if best.options.get("grow_policy") != "symmetric" or "max_depth" in search.given:
         return None
-    return _symmetric(search, 8, COARSE_BINS, min_depth=7)
+    return _symmetric(search, COARSE_BINS, 7, 8)
 
 
-def _symmetric(search: Search, max_depth: int, max_bins: int, min_depth: int) -> Candidate | None:
+def _symmetric(search: Search, max_bins: int, min_depth: int, max_depth: int) -> Candidate | None:
     """As deep as its cost allows: it scans every bin in every node, however few the rows."""
     if isinstance(search.data.rows.table, SparseTable):
         return None
