@@ -302,7 +302,7 @@ def test_the_csv_keeps_labels_as_text_and_numbers_as_numbers(tmp_path):
         ({"grid": {"learning_rat": [0.1]}}, "Did you mean 'learning_rate'"),
         ({"grid": {"learning_rate": [0.1, -1]}}, "learning_rate must be"),
         ({"eval_set": (X, Y)}, "splits="),
-        ({"metric": "rmse"}, "metric must be a function"),
+        ({"metric": 3}, "metric must be a function"),
         ({"n_estimators": 0}, "1 or more"),
         ({"splits": None, "repeats": 0}, "repeats"),
         ({"splits": None, "group": np.arange(200) % 2}, "at least 3 groups"),

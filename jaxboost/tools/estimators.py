@@ -21,7 +21,6 @@ from sklearn.utils.validation import assert_all_finite, check_is_fitted, validat
 
 from jaxboost import losses
 from jaxboost.checks import check_choice, check_integer, check_number
-from jaxboost.core.objective import PyTree
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.rows import Rows, read_weights
 from jaxboost.data.schema import ClassLabel, from_native
@@ -35,7 +34,7 @@ from jaxboost.tools.selection.evaluate import evaluate
 from jaxboost.tools.selection.splits import random_holdout
 from jaxboost.training.dataset import Dataset
 from jaxboost.training.devices import devices_for
-from jaxboost.training.fit import fit, named_sets
+from jaxboost.training.fit import fit, named_sets, train
 from jaxboost.training.history import Info
 from jaxboost.training.metrics import Metrics
 from jaxboost.training.options import DATA_OPTIONS, Columns, Options, PerOutput
@@ -432,13 +431,13 @@ def _is_default(name: str, value: object) -> bool:
 
 
 def _fit_with_holdout(
-    loss: Loss, X: object, y: object, fraction: float, options: dict[str, PyTree]
+    loss: Loss, X: object, y: object, fraction: float, options: Mapping[str, object]
 ) -> Model:
     data = SplittableData.of(X, y, options)
     seed = check_integer("random_state", options["random_state"], 0, 2**32 - 1)
-    train, valid = random_holdout(data.rows, fraction, seed)
+    kept, valid = random_holdout(data.rows, fraction, seed)
     others = {name: x for name, x in options.items() if name not in DATA_OPTIONS}
-    return fit(loss, data.dataset(train, options), **others | {"eval_set": data.take(valid)})
+    return train(loss, data.dataset(kept, options), None, others | {"eval_set": data.take(valid)})
 
 
 def _weighted(

@@ -158,7 +158,8 @@ class Loop:
         ]
         stops = any(map(_is_true, answers))
         stops |= self._stopping.stops(rounds)
-        stops |= options.target_loss is not None and logs["train_loss"][-1] <= options.target_loss
+        if options.target_loss is not None:
+            stops |= float(logs["train_loss"][-1]) <= options.target_loss
         return bool(self._devices.concatenate(np.array([stops])).any())  # all processes or none
 
     def _note_best(self, rounds: int) -> None:
@@ -251,5 +252,6 @@ def is_watched() -> bool:
 
 def _is_true(answer: object) -> bool:
     """A callback may happen to return a number or an array, which is no request to stop."""
-    is_flag = isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array)
-    return is_flag and np.shape(answer) == () and np.asarray(answer).dtype == bool and bool(answer)
+    if not isinstance(answer, bool | np.bool_ | np.ndarray | jax.Array):
+        return False
+    return np.shape(answer) == () and np.asarray(answer).dtype == bool and bool(answer)

@@ -81,11 +81,11 @@ def cv(
     """
     loss, checked = as_loss(loss), fold_options("cv", options)
     data = SplittableData.of(X, y, options)
-    if isinstance(X, Dataset):
-        splitter_data = data.rows.table, data.rows.y, data.rows.group
-    else:
-        splitter_data = X, y, options.get("group")
-    chosen = folds_of(folds, data, checked.random_state, *splitter_data)
+    given = X, y, options.get("group")
+    for_splitter = (
+        (data.rows.table, data.rows.y, data.rows.group) if isinstance(X, Dataset) else given
+    )
+    chosen = folds_of(folds, data, checked.random_state, *for_splitter)
     with own_devices(options), progress_bar(checked, checked.n_estimators, "round") as bar:
         take = data.for_loss(loss).take
         parts = [FoldRows(take(fold.train), take(fold.test)) for fold in chosen]

@@ -8,7 +8,6 @@ import jax
 import numpy as np
 
 from jaxboost.checks import check_columns
-from jaxboost.core.objective import PyTree
 from jaxboost.data.rows import Rows, read_weights
 from jaxboost.data.schema import Schema
 from jaxboost.losses.loss import Loss
@@ -81,12 +80,12 @@ class SplittableData:
         return self.binning | {name: options[name] for name in BINNING_OPTIONS if name in options}
 
 
-def binned(rows: Rows, **options: PyTree) -> Dataset:
-    columns = dict(zip(ROW_OPTIONS, (rows.weight, rows.margin, rows.group), strict=True))
-    return Dataset(rows.table, _given_y(rows), copy=False, **columns | options)
+def binned(rows: Rows, **options: object) -> Dataset:
+    given = dict(zip(ROW_OPTIONS, (rows.weight, rows.margin, rows.group), strict=True)) | options
+    return Dataset(rows.table, _given_y(rows), copy=False, **given)  # type: ignore[arg-type]
 
 
-def _given_y(rows: Rows) -> PyTree:
+def _given_y(rows: Rows) -> object:
     """Like the frame that y may have come as, a record array has names and an order."""
     if not rows.y_fields:
         return rows.y
