@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import (
+    check_class_weight_classifiers,
     check_sample_weight_equivalence_on_dense_data,
     parametrize_with_checks,
 )
@@ -46,7 +47,11 @@ def expected_failures(estimator):
         "check_sample_weight_equivalence_on_dense_data": (
             "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
             "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
-        )
+        ),
+        "check_class_weight_classifiers": (
+            "A leaf that holds one class alone predicts it, however small its weight. The check "
+            "gives scikit-learn's own trees a least leaf weight, and with one it passes here too."
+        ),
     }
 
 
@@ -63,6 +68,11 @@ def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind):
     check_sample_weight_equivalence_on_dense_data(
         kind.__name__, kind(n_estimators=20, reg_lambda=1)
     )
+
+
+def test_an_overwhelming_class_weight_wins_when_leaves_need_some_weight():
+    classifier = jb.JaxBoostClassifier(n_estimators=20, min_child_weight=1)
+    check_class_weight_classifiers("JaxBoostClassifier", classifier)
 
 
 def test_importing_jaxboost_does_not_import_scikit_learn():
