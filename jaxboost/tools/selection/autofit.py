@@ -27,10 +27,10 @@ from jaxboost.training.loop import progress_bar
 FOLDS = 4
 FINALISTS = 2
 SURE_ROWS = 1000  # with so many held out, a candidate that the blend has no use for is dropped
-TRIAL = {"learning_rate": 0.15, "n_estimators": 300, "early_stopping_rounds": 20}
-FINAL = {"n_estimators": 1000, "early_stopping_rounds": 30}
-AIM_ROUNDS = 200  # the final rate spreads a trial's best total step over this many
-RATES = 0.045, 0.15  # its bounds
+TRIAL = {"learning_rate": 0.15, "n_estimators": 400, "early_stopping_rounds": 20}
+FINAL = {"n_estimators": 1500, "early_stopping_rounds": 40}
+AIM_ROUNDS = 300  # the final rate spreads a trial's best total step over this many
+RATES = 0.03, 0.15  # its bounds
 RATES_FOR_FIXED_ROUNDS = 0.001, 0.5
 
 
