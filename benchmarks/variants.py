@@ -70,6 +70,9 @@ FITS = {
     "symmetric": ours(grow_policy="symmetric"),
     "CatBoost": with_catboost,
     "linear_tree": ours(base_learner="linear_tree"),
+    "linear_tree with LightGBM's limits": ours(
+        base_learner="linear_tree", min_samples_leaf=20, reg_lambda=0
+    ),
     "LightGBM linear_tree": with_lightgbm,
 }
 
