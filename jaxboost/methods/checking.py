@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, ShapeDtypeStruct
 from jax.tree_util import Partial
+from jax.typing import DTypeLike
 
 from jaxboost.core.criterion import Criterion
 from jaxboost.core.learner import Leaves
@@ -97,7 +98,7 @@ def settings_of(method: Method) -> dict[str, np.ndarray]:
 
 
 def _floats(
-    rule: str, meaning: str, value: object, shape: tuple[int, ...], dtype: object = float
+    rule: str, meaning: str, value: object, shape: tuple[int, ...], dtype: DTypeLike = float
 ) -> Array:
     """`value` broadcast to the shape."""
     if not isinstance(value, Array | np.ndarray | np.number | int | float):

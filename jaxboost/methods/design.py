@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxboost.core.criterion import Criterion
 from jaxboost.core.grow import GrownTree
 from jaxboost.core.method import Method, Round
+from jaxboost.core.objective import PyTree
 from jaxboost.kernels.interface import Kernels
 
 BLOCK_ROWS = 256  # rows are added in blocks, in order, so that threads cannot change the sums
@@ -117,5 +118,5 @@ def fit_line(method: Method, round: Round, design: Terms) -> Array:
 class NoTrees:
     """The grower of a linear learner, whose shape is fixed."""
 
-    def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> None:
+    def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> PyTree:
         return None

@@ -60,7 +60,7 @@ def symmetric_tree(task: TreeTask) -> GrownTree:
     def add_level(old: Levels) -> Levels:
         nodes = 1 << old.depth
         allowed = permute(rank, n_in_tree, n_in_level, fold_in(seed, 3 + old.depth)) < n_in_level
-        if old.sets is not None:
+        if old.sets is not None and grower.interactions is not None:
             allowed &= jnp.any(old.sets[:, None] & grower.interactions, axis=0)
 
         def add_batch(i: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:

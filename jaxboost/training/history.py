@@ -169,7 +169,7 @@ def _finite(values: np.ndarray) -> np.ndarray:
 def _forest(records: PyTree, edges: Edges) -> Forest:
     """The trees of some records, whose arrays have a first axis over the rounds."""
     (tree, gain, terms), log = records.trees, records.log
-    rounds, per_round, capacity = *tree.n_splits.shape, gain.shape[-1] + 1
+    (rounds, per_round), capacity = tree.n_splits.shape, gain.shape[-1] + 1
     is_split = np.arange(capacity - 1) < tree.n_splits[..., None]
     is_leaf = np.arange(capacity) <= tree.n_splits[..., None]
     feature, last_left_bin, missing_left, subset = (part[is_split] for part in tree.condition)

@@ -76,7 +76,7 @@ def base_learner(data: Dataset, train: BoundLoss, options: Options) -> BaseLearn
         matrix = schema.encode(data.rows.table)
         variance = np.where(schema.categorical, 0, _variances(matrix, train))
         numbers = Numbers(_put_columns(matrix.T, train), train.put_shared(variance))
-        slopes = max(1, min(MAX_SLOPES, int(growers[0].max_depth), np.count_nonzero(variance)))
+        slopes = max(1, min(MAX_SLOPES, int(growers[0].max_depth), int(np.count_nonzero(variance))))
         grower = LinearTreeGrower(grower, numbers, train.objective.weight, run.kernels, slopes)
         features = Features(plain.bins.by_column, numbers.x)
         return BaseLearner(LinearTreeLearner(numbers), grower, features, plain)

@@ -109,14 +109,12 @@ def prepare(
             validation = Validation(valid.objective, valid_features(valid, data, base))
             valid_scores, valid_loss = _first_valid_scores(valid, model, has_momentum)
 
-    numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state)))
     config, settings = configure(options.rules, model.recipe)
     if options.base_learner != "tree":
         config = dataclasses.replace(config, joint_leaves=False)
     row_index = None if is_named(options.rules) else _row_index(train)
-    problem = Problem(
-        config, train.objective, base.learner, *numbers, train.put_shared(settings), row_index
-    )
+    numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state), settings))
+    problem = Problem._make([config, train.objective, base.learner, *numbers, row_index])
     reweighter = None
     if options.reweights:
         scored, scored_valid = (
