@@ -43,7 +43,7 @@ def column_blocks(matrix: Matrix, columns: np.ndarray) -> Iterable[np.ndarray]:
 
 def count_values(matrix: Matrix, columns: np.ndarray) -> Counts:
     if not isinstance(matrix, SparseTable):
-        values = np.ascontiguousarray(matrix.T[columns], float_type(matrix.dtype))
+        values: np.ndarray = np.ascontiguousarray(matrix.T[columns], float_type(matrix.dtype))
         return _count_rows(columns, values)
     values, _, sizes = matrix.entries(columns)
     absent = len(matrix) - sizes

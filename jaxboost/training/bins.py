@@ -40,7 +40,7 @@ def lay_out(matrix: Matrix, edges: Edges, categorical: np.ndarray) -> Bins:
     if isinstance(matrix, SparseTable):
         by_row, by_column = bin_sparse(matrix, edges, categorical)
         dense, is_dense = np.asarray(by_column.dense), np.asarray(by_column.place) >= 0
-        sparse_has_missing = (by_column.bin[: by_column.start[-1]] == 0).any()
+        sparse_has_missing = bool((by_column.bin[: by_column.start[-1]] == 0).any())
     else:
         is_dense = np.ones(len(categorical), bool)
         by_row, dense = _bin_dense(matrix, edges.by_feature, edges.dtype)

@@ -1,4 +1,5 @@
 // Cuts and routing for features that are stored as entries; see `SparseColumns` in layout.py.
+#include <cstring>
 #include <numeric>
 
 #include "cut_list.h"
@@ -37,21 +38,6 @@ class Scratch {
   std::unique_ptr<T[]> data_;
   int64_t size_ = 0;
 };
-
-// Calls write(i, read(i)) for i = first…end − 1. A few reads come before their writes, since a
-// processor holds a load back until it knows where the stores before it go.
-template <class Read, class Write>
-void InGroups(int64_t first, int64_t end, const Read& read, const Write& write) {
-  constexpr int kTogether = 4;
-  for (; first + kTogether <= end; first += kTogether) {
-    decltype(read(first)) items[kTogether];
-#pragma GCC unroll 4
-    for (int j = 0; j < kTogether; ++j) items[j] = read(first + j);
-#pragma GCC unroll 4
-    for (int j = 0; j < kTogether; ++j) write(first + j, items[j]);
-  }
-  for (; first < end; ++first) write(first, read(first));
-}
 
 // The nodes whose cuts are wanted, in a form that a row's index leads to.
 struct Batch {
@@ -132,7 +118,7 @@ class Lister {
     const int32_t first = entries.start[f], end = entries.start[f + 1];
     // One side of any cut holds no row of the default bin.
     if (end - first < request_.min_rows) return;
-    const int64_t nodes = batch_.nodes.size(), stride = (end - first) | 16;
+    const int64_t nodes = batch_.nodes.size(), stride = end - first;
     const auto wanted = [&](int32_t node) { return request_.allowed[node * request_.features + f]; };
     if (std::none_of(batch_.nodes.begin(), batch_.nodes.end(), wanted)) return;
 
@@ -140,8 +126,7 @@ class Lister {
     int32_t *const by_node = storage.Get((nodes + 1) * stride), *next[256];
     for (int64_t i = 0; i <= nodes; ++i) next[i] = by_node + i * stride;
     const uint8_t* const node_of = batch_.node_of;
-    InGroups(first, end, [&](int32_t e) { return node_of[entries.row[e]]; },
-             [&](int32_t e, uint8_t i) { *next[i]++ = e; });
+    for (int32_t e = first; e < end; ++e) *next[node_of[entries.row[e]]]++ = e;
 
     for (int64_t i = 0; i < nodes; ++i) {
       const int64_t count = next[i] - (by_node + i * stride);
@@ -190,33 +175,24 @@ class Lister {
     Lanes::Vector sum{}, all{};
     int64_t n = 0;
     int32_t last = 0;
-    struct Entry {
-      Lanes::Vector value;
-      int32_t bin;
-    };
-    const auto read = [&](int64_t j) {
-      return Entry{values[entries.row[own[j]] * width].v, entries.bin[own[j]]};
-    };
-    const auto add = [&](int64_t, const Entry& entry) {
-      const bool is_new = entry.bin != last;  // too irregular for a branch
-      sum = Lanes::Vector(Mask(sum) & kKept[is_new]) + entry.value;
-      all += entry.value;
+    const auto add = [&](int32_t e) {
+      const int32_t bin = entries.bin[e];
+      const Lanes::Vector value = values[entries.row[e] * width].v;
+      const bool is_new = bin != last;  // too irregular for a branch
+      sum = Lanes::Vector(Mask(sum) & kKept[is_new]) + value;
+      all += value;
       n += is_new;
-      cells[n * width].v = sum, bins[n] = last = entry.bin;
+      cells[n * width].v = sum, bins[n] = last = bin;
     };
 
     const int32_t default_bin = entries.default_bin[f];
     const bool has_default = batch_.totals[i * width].v[0] > count;
     cells[0].v = sum;
-    int64_t below = 0;  // the entries before the default bin, by a search with no branches
-    for (int64_t left = count; left > 1; left -= left / 2) {
-      below += entries.bin[own[below + left / 2 - 1]] < default_bin ? left / 2 : 0;
-    }
-    below += entries.bin[own[below]] < default_bin;
-    InGroups(0, below, read, add);
+    int64_t j = 0;
+    for (; j < count && entries.bin[own[j]] < default_bin; ++j) add(own[j]);
     if (has_default && default_bin > 0) bins[++n] = default_bin;
     const int64_t default_cell = n;
-    InGroups(below, count, read, add);
+    for (; j < count; ++j) add(own[j]);
     if (has_default) cells[default_cell * width].v = batch_.totals[i * width + v].v - all;
     return n;
   }
