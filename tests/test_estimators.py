@@ -18,6 +18,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import (
     check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
@@ -38,11 +39,13 @@ FRAME = pd.DataFrame(
 
 
 def expected_failures(estimator):
+    reason = (
+        "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
+        "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
+    )
     return {
-        "check_sample_weight_equivalence_on_dense_data": (
-            "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
-            "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
-        )
+        "check_sample_weight_equivalence_on_dense_data": reason,
+        "check_sample_weight_equivalence_on_sparse_data": reason,
     }
 
 
@@ -55,10 +58,12 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.parametrize("kind", [jb.JaxBoostRegressor, jb.JaxBoostClassifier])
-def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind):
-    check_sample_weight_equivalence_on_dense_data(
-        kind.__name__, kind(n_estimators=20, reg_lambda=1)
-    )
+@pytest.mark.parametrize(
+    "check",
+    [check_sample_weight_equivalence_on_dense_data, check_sample_weight_equivalence_on_sparse_data],
+)
+def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind, check):
+    check(kind.__name__, kind(n_estimators=20, reg_lambda=1))
 
 
 def test_importing_jaxboost_does_not_import_scikit_learn():

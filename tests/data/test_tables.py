@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxboost as jb
 from jaxboost.data.binning import find_edges
+from jaxboost.data.counting import count_values, merge_counts
 from jaxboost.data.schema import Schema, as_table
 
 
@@ -254,3 +255,14 @@ def test_fit_does_not_copy_its_table(monkeypatch):
 def test_too_many_levels_are_refused():
     with pytest.raises(ValueError, match=r"'id'.*65,535"):
         jb.Dataset(pd.DataFrame({"id": np.arange(65_536).astype(str)}))
+
+
+def test_counts_of_parts_merge_into_those_of_the_whole():
+    x = np.random.default_rng(0).integers(0, 9, (40, 3)) * [1, np.nan, 0.5]
+    columns = np.arange(3)
+    parts = [count_values(part, columns) for part in (x[:5], x[5:])]
+    lists = [np.stack([part.spread(part.columns), part.values, part.frequency]) for part in parts]
+    for found, expected in zip(
+        merge_counts(*np.hstack(lists)), count_values(x, columns), strict=True
+    ):
+        assert_array_equal(found, expected)
