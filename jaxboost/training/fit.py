@@ -79,7 +79,7 @@ def fit(
 
     Args:
         loss: `loss(y, f)` for one row, or a `Loss`.
-        X: a 2-D array, a pandas or polars frame, or a `Dataset`.
+        X: a 2-D array, a SciPy sparse matrix, a pandas or polars frame, or a `Dataset`.
         y: an array, a frame or a dict of arrays, with one entry per row.
         method: "auto", "gradient", "hybrid", "newton", "treeboost", "natural", or a `Method`.
         line_search: whether to search the step ρ in each round.
