@@ -23,6 +23,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.estimator_checks import (
     check_class_weight_classifiers,
     check_sample_weight_equivalence_on_dense_data,
+    check_sample_weight_equivalence_on_sparse_data,
     parametrize_with_checks,
 )
 
@@ -43,11 +44,13 @@ FRAME = pd.DataFrame(
 
 
 def expected_failures(estimator):
+    reason = (
+        "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
+        "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
+    )
     return {
-        "check_sample_weight_equivalence_on_dense_data": (
-            "The default reg_lambda is one mean row's weight, so that scaling the weights changes "
-            "nothing; repeating rows changes it. With a fixed reg_lambda the check passes."
-        ),
+        "check_sample_weight_equivalence_on_dense_data": reason,
+        "check_sample_weight_equivalence_on_sparse_data": reason,
         "check_class_weight_classifiers": (
             "A leaf that holds one class alone predicts it, however small its weight. The check "
             "gives scikit-learn's own trees a least leaf weight, and with one it passes here too."
@@ -64,10 +67,12 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.parametrize("kind", [jb.JaxBoostRegressor, jb.JaxBoostClassifier])
-def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind):
-    check_sample_weight_equivalence_on_dense_data(
-        kind.__name__, kind(n_estimators=20, reg_lambda=1)
-    )
+@pytest.mark.parametrize(
+    "check",
+    [check_sample_weight_equivalence_on_dense_data, check_sample_weight_equivalence_on_sparse_data],
+)
+def test_weights_equal_repeated_rows_with_a_fixed_lambda(kind, check):
+    check(kind.__name__, kind(n_estimators=20, reg_lambda=1))
 
 
 def test_an_overwhelming_class_weight_wins_when_leaves_need_some_weight():
