@@ -66,9 +66,9 @@ def recover(name: str, **options: object) -> tuple[float, float]:
         y = np.asarray(jax.jit(lambda f: loss.family.of_rows(f).sample(jax.random.key(0)))(raw))
         model = jb.fit(loss, X[train], y[train], **options)
         fitted = model.predict(X[test], raw=True)
-        mean_loss = jax.jit(lambda f: jax.vmap(loss.fn)(y[test], f).mean())
+        mean_loss = jax.jit(lambda y, f: jax.vmap(loss.fn)(y, f).mean())
         constant = np.broadcast_to(model.f0, fitted.shape)
-        ours, true, none = (float(mean_loss(f)) for f in (fitted, raw[test], constant))
+        ours, true, none = (float(mean_loss(y[test], f)) for f in (fitted, raw[test], constant))
     errors = (fitted - raw[test]).reshape(ROWS, -1)
     if loss.link == "softmax":
         errors -= errors.mean(1, keepdims=True)

@@ -101,10 +101,10 @@ CASES = {
 }
 
 
-def load(data: Path, case: Case) -> list[Part]:
+def load(data: Path, case: Case, rows: int = MOST_ROWS) -> list[Part]:
     """Train, validation and test parts, of 60, 20 and 20 percent."""
     table, columns = folder.read(data, case.table), COLUMNS[case.table]
-    table = table.iloc[np.sort(np.random.default_rng(0).permutation(len(table))[:MOST_ROWS])]
+    table = table.iloc[np.sort(np.random.default_rng(0).permutation(len(table))[:rows])]
     X, y, n = folder.features(table, *columns), table[columns[0]].to_numpy(float), len(table)
     if case.table == "satimage":
         y = np.unique(y, return_inverse=True)[1]
@@ -269,19 +269,21 @@ def score(name: str, case: Case, train: Part, valid: Part, test: Part) -> float:
     return ours
 
 
-def main() -> int:
-    args = folder.parser(__doc__, CASES).parse_args()
+def run(cases: dict[str, Case], data: Path, rows: int = MOST_ROWS) -> int:
     jax.config.update("jax_enable_x64", True)
     print("| loss | data | jaxboost | best peer (= 1) | XGBoost, autodiff |\n|---|---|---|---|---|")
-    scores = np.array(
-        [score(name, CASES[name], *load(args.data, CASES[name])) for name in args.names]
-    )
+    scores = np.array([score(name, case, *load(data, case, rows)) for name, case in cases.items()])
     mean = np.minimum(scores, CAP).mean()
     print(
         f"\nLowest {scores.min():.3f} (needs {LEAST_SCORE}); "
         f"capped mean {mean:.3f} (needs {LEAST_MEAN})."
     )
     return 0 if scores.min() >= LEAST_SCORE and mean >= LEAST_MEAN else 1
+
+
+def main() -> int:
+    args = folder.parser(__doc__, CASES).parse_args()
+    return run({name: CASES[name] for name in args.names}, args.data)
 
 
 if __name__ == "__main__":

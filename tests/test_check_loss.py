@@ -77,6 +77,17 @@ def test_no_minimum(loss, y):
     assert list(report.findings) == ["no minimum"] and report.f0 is None and not report.methods
 
 
+def test_a_loss_that_saturates_can_be_trained_from_zero():
+    report = jb.check_loss(lambda y, f: jax.nn.sigmoid((1 - 2 * y) * f), np.arange(40) % 4 == 0)
+    assert "starts at 0" in report.findings["saturation"]
+    assert report.f0 == 0 and "auto" in report.methods
+
+
+def test_rows_that_never_stop_pulling():
+    report = jb.check_loss(lambda y, f: jnp.where(y == 0, f**2, -2 * f), BINARY)
+    assert "in 50% of the rows" in report.findings["linear rows"]
+
+
 def test_natural_suits_a_loss_with_its_own_curvature():
     loss = jb.Loss(CASES["cauchy"][0], curvature=lambda y, f: 2.0)
     assert {"natural", "newton"} <= set(jb.check_loss(loss, Y).methods)

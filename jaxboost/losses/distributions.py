@@ -14,7 +14,7 @@ from jax.typing import ArrayLike
 Distribution: TypeAlias = Any
 Constraint: TypeAlias = Any
 
-FISHER_DRAWS = 64
+FISHER_DRAWS = 32
 FISHER_COUNTS = 32  # the counts under this are summed exactly, since draws would miss rare ones
 
 

@@ -157,7 +157,8 @@ def descend(
         end = line_search.search(
             lambda t: loss.along(old.constant + t * direction, direction), start, xp
         )
-        unbounded = ~joint & (end.best > 0) & (end.best == end.low.t) & ~xp.isfinite(end.high.value)
+        fell = (end.best == end.low.t) & is_lower(end.low.value, at.loss, loss.eps)
+        unbounded = ~joint & fell & ~xp.isfinite(end.high.value)
         move = end.best * direction
         move *= (abs(move) > 2 * loss.eps * abs(old.constant)).any()  # less would only leave a kink
         new = loss.totals(old.constant + move)

@@ -43,15 +43,15 @@ def least_safe_lambda(bound: BoundLoss, constant: np.ndarray, start: Evaluation)
     In each case it is some rows' pull, |g|, divided by a length in f.
     """
     with np.errstate(all="ignore"):
-        least = [_for_saturation(bound, constant, start.totals)]
+        least = [lambda_for_saturation(bound, constant, start.totals)]
         if bound.objective.separable:
             g, h = bound.sample(start.g), bound.sample(start.h)
-            least.append(_for_rare_events(bound, constant, start, g))
-            least.append(_for_linear_rows(bound, constant, start.totals, g, h))
+            least.append(_lambda_for_rare_events(bound, constant, start, g))
+            least.append(_lambda_for_linear_rows(bound, constant, start.totals, g, h))
     return np.nan_to_num(least, posinf=0).max(0)
 
 
-def _for_saturation(bound: BoundLoss, constant: np.ndarray, totals: Totals) -> np.ndarray:
+def lambda_for_saturation(bound: BoundLoss, constant: np.ndarray, totals: Totals) -> np.ndarray:
     """An output that was held at 0 because it saturates may have no curvature there.
 
     Its length is the distance downhill over which the opposing rows' pull halves.
@@ -69,7 +69,7 @@ def _for_saturation(bound: BoundLoss, constant: np.ndarray, totals: Totals) -> n
     return result
 
 
-def _for_rare_events(
+def _lambda_for_rare_events(
     bound: BoundLoss, constant: np.ndarray, start: Evaluation, g: np.ndarray
 ) -> np.ndarray:
     """Where a few rows pull against all the rest, a tree can isolate every one of them.
@@ -97,7 +97,7 @@ def _count_signs(objective: Objective, g: Array) -> Array:
     return jnp.stack([objective.kernels.total(side.astype(g.dtype)) for side in (g > 0, g < 0)])
 
 
-def _for_linear_rows(
+def _lambda_for_linear_rows(
     bound: BoundLoss, constant: np.ndarray, totals: Totals, g: np.ndarray, h: np.ndarray
 ) -> np.ndarray:
     """A row whose loss is linear in f never stops pulling, as in a Riesz or a density-ratio loss.

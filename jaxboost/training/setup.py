@@ -154,7 +154,7 @@ def _may_choose_full_hessian(options: Options) -> bool:
         options.rules is methods.auto
         and options.multi_strategy != "sequential"
         and options.base_learner == "tree"
-        and not options.monotone_constraints
+        and not (options.monotone_constraints or options.reg_alpha or options.max_delta_step)
     )
 
 

@@ -9,11 +9,17 @@ from jaxboost.objectives.initial_score import Totals
 from jaxboost.objectives.starts import best_constant
 
 
-class Softmax:
-    """The summed softmax loss, given each class's count. It counts its own evaluations."""
-
+class ClosedForm:
     eps = np.finfo(float).eps
     balance = 16 * eps
+
+    def along(self, constant, direction):
+        totals = self.totals(constant)
+        return totals.loss, totals.G @ direction
+
+
+class Softmax(ClosedForm):
+    """The summed softmax loss, given each class's count. It counts its own evaluations."""
 
     def __init__(self, counts):
         self.counts, self.n, self.evaluations = counts, counts.sum(), 0
@@ -24,12 +30,27 @@ class Softmax:
         loss, H = counts @ (logsumexp(constant) - constant), n * p * (1 - p)
         return Totals(loss, n * p - counts, counts * (1 - p) + (n - counts) * p, H, H)
 
-    def along(self, constant, direction):
-        totals = self.totals(constant)
-        return totals.loss, totals.G @ direction
-
     def gradients(self, constant):
         return softmax(constant)[:, None] - np.eye(len(constant))
+
+
+class InverseGaussian(ClosedForm):
+    """Σ (y/μ − 1)²/y with μ = eᶠ, which levels off as f grows."""
+
+    def __init__(self, y):
+        self.y = y
+
+    def totals(self, constant):
+        y, ratio = self.y, self.y * np.exp(-constant[:, None])
+        g, h = 2 * ratio * (1 - ratio) / y, 2 * ratio * (2 * ratio - 1) / y
+        return Totals(np.sum((ratio - 1) ** 2 / y), *(x.sum(1) for x in (g, abs(g), h, abs(h))))
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 100, 500, 3000, 1e6])
+def test_a_start_on_a_plateau_is_not_taken_for_a_fall_without_end(scale):
+    y = scale * np.random.default_rng(0).lognormal(size=500)
+    f0 = best_constant(InverseGaussian(y), 1, lambda: [y], None)
+    assert_allclose(np.exp(f0), y.mean())
 
 
 @pytest.mark.parametrize("n_classes", [6, 26, 1000])

@@ -16,7 +16,7 @@ from jaxboost.losses import likelihood
 
 
 @pytest.mark.parametrize(
-    ("name", "method"), [("Gamma", "auto"), ("Poisson", "natural"), ("Categorical", "auto")]
+    ("name", "method"), [("Gamma", "auto"), ("Normal", "natural"), ("Categorical", "auto")]
 )
 def test_a_family_recovers_its_parameters(name, method):
     score, error = families.recover(name, method=method)

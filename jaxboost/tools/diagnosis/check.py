@@ -18,6 +18,7 @@ from jaxboost.tools.bare_loss import bind_unpadded, rows_of, take_rows
 from jaxboost.tools.diagnosis import findings
 from jaxboost.tools.diagnosis.report import LossReport
 from jaxboost.tools.diagnosis.scan import Scan
+from jaxboost.training.defaults import lambda_for_saturation
 from jaxboost.training.initialize import Initial, initialize, new_runner
 
 MAX_ROWS = 512  # that are examined, unless rows interact
@@ -58,7 +59,9 @@ def check_loss(
 
         all_targets = targets(loss, rows, float)
         on_all_rows = bind_unpadded(binder, all_targets, len(rows), rows.group)
-        found = _first_of_each(map(findings.no_minimum, _scans(on_all_rows, constant)))
+        scans, totals = _scans(on_all_rows, constant), initial.bound.totals(constant)
+        held = lambda_for_saturation(initial.bound, constant, totals) > 0
+        found = _first_of_each(findings.no_minimum(scan) for scan in scans if not held[scan.output])
         if found:
             return LossReport(found)
 
@@ -67,6 +70,7 @@ def check_loss(
         objective = bind_unpadded(binder, *sample)
         as_written = bind_unpadded(dataclasses.replace(binder, stabilize=False), *sample)
         found = _first_of_each(_examine(scan, as_written) for scan in _scans(objective, constant))
+        found |= _first_of_each(findings.saturation(scan) for scan in scans if held[scan.output])
         f0 = constant.squeeze()[()]
         if "no gradient" in found:
             return LossReport(found, f0=f0)
@@ -97,6 +101,7 @@ def _examine(scan: Scan, as_written: Objective) -> findings.Findings:
     yield from findings.curvature_at_start(scan)
     if scan.objective.separable:
         yield from findings.curvature_elsewhere(scan)
+        yield from findings.linear_rows(scan)
         yield from findings.wrong_gradient(scan, as_written)
 
 

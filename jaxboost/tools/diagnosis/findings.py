@@ -130,6 +130,26 @@ def no_minimum(scan: Scan) -> Findings:
         yield "no minimum", text
 
 
+def saturation(scan: Scan) -> Findings:
+    """For an output that the search for f0 held at 0."""
+    text = (
+        f"no finite constant is best for {scan.score_name}, and its gradients fade on the way. It "
+        "starts at 0, where trees can still move it. Pass init= to start elsewhere."
+    )
+    yield "saturation", text
+
+
+def linear_rows(scan: Scan) -> Findings:
+    slope = scan.profile.slope
+    linear = (slope == slope[0]).all(0) & (slope[0] != 0)
+    if linear.any():
+        text = (
+            f"in {_share(linear)} rows the loss is linear in {scan.score_name}, so trees that "
+            "isolate them lower it without end. Use shallow trees and early stopping."
+        )
+        yield "linear rows", text
+
+
 def _mean_size(h: np.ndarray) -> float:
     return float(np.nan_to_num(abs(h), posinf=0).mean())
 

@@ -12,8 +12,8 @@ class LossReport:
 
     Attributes:
         findings: what was seen, by kind: "error", "no minimum", "no gradient", "overflow", "jump",
-            "kink", "wrong gradient", "infinite curvature", "flat curvature", "negative curvature"
-            or "overshoot".
+            "kink", "wrong gradient", "infinite curvature", "flat curvature", "negative curvature",
+            "overshoot", "saturation" or "linear rows".
         unsuitable: for each named method that is likely to fail, the reason.
         methods: the named methods that suit the loss.
         f0: the best constant, or None if there is none.
