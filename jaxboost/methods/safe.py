@@ -103,6 +103,8 @@ def safe_leaves(round: Round, leaves: Leaves) -> Array:
         newton = -solve(H, shift, model.G)
         model = model._replace(step=jnp.where(jnp.isfinite(newton).all(0), newton, model.step))
     if separable:
+        # A kink is found only by narrowing the bracket, which takes many trials to do closely.
+        tolerance = jnp.where(model.curved.all(0), tolerance, wolfe / 2)
         return search_leaves(round, leaves, model, 0.0, wolfe, tolerance)
     ridge = jnp.sum(round.lambda_h[:, None] * model.step**2)
     return model.step * search_step(round, leaves.spread(model.step), ridge, wolfe, tolerance)
