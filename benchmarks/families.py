@@ -3,8 +3,8 @@
     python -m benchmarks.families [FAMILY ...]
 
 Every raw score is a step function of one feature. The score is the share of the true distribution's
-gain in test log-likelihood, over the best constant, that the model reaches. The error is the largest,
-over the outputs, of the median distance from the true raw score.
+gain in test log-likelihood, over the best constant, that the model reaches. The error is the
+largest, over the outputs, of the median distance from the true raw score.
 """
 
 import sys

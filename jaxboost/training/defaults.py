@@ -22,7 +22,7 @@ FEW_EVENTS = 50  # λ is one event's worth at this many, and falls as they grow 
 MAX_EVENTS_WORTH = 3
 LINEAR_ROWS_WORTH = 50
 SATURATION_DISTANCES = 2.0 ** np.arange(-2, 7)
-MAX_COUPLED_OUTPUTS = 5
+MAX_COUPLED_OUTPUTS = 3  # with more, the full Hessian costs many times the diagonal
 MIN_EIGENVALUE = 0.55  # of the Hessian scaled to a unit diagonal; with two outputs, 1 − |ρ|
 
 

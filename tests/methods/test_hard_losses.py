@@ -1,4 +1,4 @@
-"""Losses with no finite minimum, rows with no curvature, and coupled outputs, under the defaults."""
+"""Losses with no finite minimum, rows with no curvature, and coupled outputs, untuned."""
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +78,7 @@ def test_a_riesz_loss_stays_bounded_where_rows_have_no_curvature():
     rng, n = np.random.default_rng(1), 2000
     (X, _), (X_new, representer) = draw(n), draw(5000)
     copies = [np.column_stack([np.full(n, treatment), X[:, 1:]]) for treatment in (1, 0)]
-    riesz = lambda y, f: jnp.where(y == 0, f**2, -2 * y * f)  # noqa: E731
+    riesz = lambda y, f: jnp.where(y == 0, f**2, -2 * y * f)
     model = jb.fit(riesz, np.vstack([X, *copies]), np.repeat([0.0, 1, -1], n), max_depth=3)
     assert np.sqrt(np.mean((model.predict(X_new) - representer) ** 2)) < 1.1
 
@@ -99,3 +99,14 @@ def test_a_betas_precision_is_found_from_its_two_shapes():
     y = np.random.default_rng(0).beta(60 * mean, 60 * (1 - mean))
     model = jb.fit(jb.Loss(beta, n_outputs=2, link="exp"), X, y, max_depth=3)
     assert 40 < np.median(model.predict(X).sum(1)) < 90
+
+
+def test_replay_holds_a_saturating_output_where_the_fit_did():
+    X, signal = regression()
+    y = 1.0 * (signal > 1)
+    loss = lambda y, f: jax.nn.sigmoid((1 - 2 * y) * f)
+    model = jb.fit(loss, X, y, n_estimators=2)
+    with jax.enable_x64(True):
+        again = jb.replay(model, loss, X, y)
+    assert again.f0 == model.f0 == 0
+    assert again.predict(X) == pytest.approx(model.predict(X), abs=1e-6)
