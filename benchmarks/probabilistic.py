@@ -28,14 +28,18 @@ Part = tuple[np.ndarray, np.ndarray]
 Predict = Callable[[np.ndarray], np.ndarray]  # X → the columns μ and σ
 
 
-def jaxboost(train: Part, valid: Part) -> Predict:
+def jaxboost(train: Part, valid: Part, depth: int = 6) -> Predict:
     import numpyro.distributions as dist
 
     import jaxboost as jb
 
     loss = jb.losses.likelihood(dist.Normal)
     options = {"n_estimators": ROUNDS, "early_stopping_rounds": PATIENCE, "verbose": False}
-    return jb.fit(loss, *train, eval_set=valid, **options).predict
+    return jb.fit(loss, *train, eval_set=valid, max_depth=depth, **options).predict
+
+
+def jaxboost_depth_3(train: Part, valid: Part) -> Predict:
+    return jaxboost(train, valid, depth=3)
 
 
 def ngboost(train: Part, valid: Part) -> Predict:
@@ -70,7 +74,7 @@ def xgboostlss(train: Part, valid: Part) -> Predict:
     return lambda X: model.predict(xgboost.DMatrix(X), pred_type="parameters").to_numpy()
 
 
-LIBRARIES = {fit.__name__: fit for fit in (jaxboost, ngboost, xgboostlss)}
+LIBRARIES = {fit.__name__: fit for fit in (jaxboost, jaxboost_depth_3, ngboost, xgboostlss)}
 
 
 def main() -> None:

@@ -200,7 +200,7 @@ def _parameter(name: str, constraint: Constraint, size: int) -> Parameter:
     if constraint is constraints.lower_cholesky:
         entries = zip(*np.tril_indices(size), strict=True)
         return Parameter(name, 2, tuple("exp" if i == j else None for i, j in entries))
-    entry = getattr(constraint, "base_constraint", constraint)
+    entry: Constraint = getattr(constraint, "base_constraint", constraint)
     bounds = getattr(entry, "lower_bound", None), getattr(entry, "upper_bound", None)
     link_for = {(0, None): "exp", (0, 1): "sigmoid"}
     is_real = entry is constraints.real

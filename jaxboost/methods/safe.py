@@ -26,7 +26,7 @@ MAX_CUTS = 8
 class AutoState(NamedTuple):
     """What `safe_step` tells the next round's `safe_splits`. Without it they work, less well."""
 
-    leaf_size: Array  # [outputs]: typical of the last round's leaves, before shrinkage
+    leaf_size: Array | np.ndarray  # [outputs]: typical of the last round's leaves, before shrinkage
 
 
 def first_state(scores: np.ndarray) -> AutoState:

@@ -21,6 +21,7 @@ MEMORY = 8  # the steps that L-BFGS remembers
 WOLFE = 0.3  # under 1/e, so that a joint step down an exponential slope is lengthened
 NEGLIGIBLE = 1e-6  # of the loss
 FADED = 0.05
+MAX_LOOKED_AT_APART = 8
 
 
 class Totals(NamedTuple):
@@ -104,6 +105,30 @@ def has_faded(at: Totals, reference: Totals, distance: Array, xp: ModuleType) ->
 def is_balanced(at: Totals, eps: float) -> Array:
     """For each output, whether the rows' gradients cancel, as they do at a smooth minimum."""
     return abs(at.G) < eps**0.5 * at.G_size
+
+
+def saturated_outputs(
+    loss: ConstantLoss, origin: Array, constant: Array, at: Totals, free: Array, xp: ModuleType
+) -> Array:
+    """The outputs whose opposing pull faded somewhere on the way from `origin` to `constant`."""
+    # Far out on a plateau the gradients are rounding noise, which may cancel by chance.
+    little_at_stake = at.G_size**2 < NEGLIGIBLE * abs(at.loss) * at.H_size
+    move = constant - origin
+    doubtful = free & (move != 0) & (~(abs(at.G) < 1e-3 * at.G_size) | little_at_stake)
+    # Outputs are taken back one at a time, since one that is far off silences the others' rows.
+    turn = xp.cumsum(doubtful) if len(free) <= MAX_LOOKED_AT_APART else doubtful * 1
+
+    def look(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """All rows may agree at the origin, so each turn looks at distances of 0, 2 and 4."""
+        count, faded = carry
+        own, distance = doubtful & (turn == count // 3 + 1), 2 * (count % 3)
+        reference = loss.totals(
+            xp.where(own, origin + xp.clip(move, -distance, distance), constant)
+        )
+        return count + 1, faded | (own & has_faded(at, reference, move, xp))
+
+    first = xp.zeros((), int), xp.zeros_like(free)
+    return line_search.while_loop(lambda carry: carry[0] < 3 * turn.max(), look, first, xp)[1]
 
 
 class Descent(NamedTuple):

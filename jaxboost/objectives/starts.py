@@ -9,9 +9,9 @@ from jaxboost.objectives.initial_score import (
     ConstantLoss,
     Totals,
     descend,
-    has_faded,
     is_balanced,
     is_lower,
+    saturated_outputs,
 )
 
 MAX_DESCENTS = 4  # for one output, if the loss shows that it is not convex
@@ -73,14 +73,12 @@ def _descend(loss: ConstantLoss, start: np.ndarray, free: np.ndarray) -> tuple[n
     for sweep in (False, True) if free.sum() > 1 else (True,):
         end = descend(loss, constant, free, np, sweep)
         constant = np.asarray(end.constant)
-        doubtful = free & ~is_balanced(end.totals, loss.eps) & (constant != 0)
-        if doubtful.any():
-            reference = loss.totals(np.where(doubtful, 0, constant))
-            saturated = doubtful & has_faded(end.totals, reference, constant, np)
-            if end.unbounded:  # unless the slope is gone as well
-                saturated &= end.totals.G_size * abs(constant) < reference.G_size
-            if saturated.any():
-                return _descend(loss, np.where(saturated, 0, start), free & ~saturated)
+        saturated = saturated_outputs(loss, np.zeros(len(free)), constant, end.totals, free, np)
+        if end.unbounded and saturated.any():  # only if the slope is gone as well
+            reference = loss.totals(np.where(saturated, 0, constant))
+            saturated &= end.totals.G_size * abs(constant) < reference.G_size
+        if saturated.any():
+            return _descend(loss, np.where(saturated, 0, start), free & ~saturated)
         if end.unbounded:
             raise NoMinimumError(
                 "The loss has no minimum: it keeps falling until it is not finite, near f = "
@@ -121,7 +119,7 @@ def _flat_outputs(loss: ConstantLoss, origin: Totals) -> np.ndarray:
         flat[k] = np.max(np.abs(changes)) <= loss.balance * abs(origin.loss)
         if not flat[k] and flat[k + 1 :].all():  # all are balanced, so none will move anyway
             return np.zeros_like(flat)
-    return flat
+    return np.asarray(flat)
 
 
 def _starts(
@@ -150,11 +148,11 @@ def _from_first_unsaturated(
     loss: ConstantLoss, tried: list[tuple[float, np.ndarray]], base: np.ndarray
 ) -> list[tuple[float, np.ndarray]]:
     """A value on the scale of y can saturate an output that is not on that scale."""
-    reference = loss.totals(base)
 
     def saturates(pair: tuple[float, np.ndarray]) -> bool:
-        move = pair[1] - base
-        return bool(has_faded(loss.totals(pair[1]), reference, move, np)[move != 0].any())
+        trial = pair[1]
+        found = saturated_outputs(loss, base, trial, loss.totals(trial), trial != base, np)
+        return bool(found.any())
 
     return list(itertools.dropwhile(saturates, tried))
 

@@ -142,7 +142,7 @@ def outputs_are_coupled(bound: BoundLoss, constant: np.ndarray, start: Evaluatio
 
 def _length(totals: Totals) -> np.ndarray:
     """Each output's natural length: that of a typical row's own Newton step."""
-    return totals.G_size / totals.H_size
+    return np.asarray(totals.G_size / totals.H_size)
 
 
 def _probes(wanted: np.ndarray) -> Iterator[np.ndarray]:

@@ -126,7 +126,7 @@ class BoundLoss:
     def totals(self, constant: np.ndarray) -> Totals:
         return self.at(constant).totals
 
-    def along(self, constant: np.ndarray, direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def along(self, constant: np.ndarray, direction: np.ndarray) -> tuple[Array, Array]:
         few = len(constant) * self.partition.length <= FEW_SCORES
         if few and self.objective.separable and len(constant) <= 3:
             totals = self.totals(constant)
@@ -275,7 +275,7 @@ def _refresh_of(loss: Loss, rows: Rows, dtype: np.dtype, run: Runner) -> Refresh
     if loss.refresh is None:
         return None
     function = trace_refresh(loss, targets(loss, rows, dtype), dtype, len(rows))
-    return function and Refresh(function, len(rows))
+    return None if function is None else Refresh(function, len(rows))
 
 
 def _given_start(init: ArrayLike, n_outputs: int) -> np.ndarray:

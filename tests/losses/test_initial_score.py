@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import logsumexp, softmax
+from scipy.special import digamma, gammaln, logsumexp, polygamma, softmax
 
 from jaxboost.objectives.initial_score import Totals
 from jaxboost.objectives.starts import best_constant
@@ -51,6 +51,29 @@ def test_a_start_on_a_plateau_is_not_taken_for_a_fall_without_end(scale):
     y = scale * np.random.default_rng(0).lognormal(size=500)
     f0 = best_constant(InverseGaussian(y), 1, lambda: [y], None)
     assert_allclose(np.exp(f0), y.mean())
+
+
+class DegreesOfFreedom(ClosedForm):
+    """A Student-t's loss in f = log df, whose gamma terms cancel to noise as df grows."""
+
+    def __init__(self, z):
+        self.z2 = z**2
+
+    def totals(self, constant):
+        df = np.exp(constant[:, None])
+        tail, share = np.log1p(self.z2 / df), self.z2 / (df + self.z2)
+        loss = gammaln(df / 2) - gammaln((df + 1) / 2) + np.log(df) / 2 + (df + 1) / 2 * tail
+        first = df * (digamma(df / 2) - digamma((df + 1) / 2)) / 2
+        second = df**2 * (polygamma(1, df / 2) - polygamma(1, (df + 1) / 2)) / 4
+        g = first + (1 + df * tail - (df + 1) * share) / 2
+        h = first + second + df * (tail / 2 - share) + (df + 1) * share * (1 - share) / 2
+        return Totals(loss.sum(), *(x.sum(1) for x in (g, abs(g), h, abs(h))))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_an_output_that_runs_into_rounding_noise_is_held_at_zero(seed):
+    z = np.random.default_rng(seed).uniform(-1.7, 1.7, 500)
+    assert best_constant(DegreesOfFreedom(z), 1, lambda: [z], None) == 0
 
 
 @pytest.mark.parametrize("n_classes", [6, 26, 1000])

@@ -32,6 +32,12 @@ def test_degrees_of_freedom_with_no_finite_start_leave_the_log_true(dtype):
     assert nll < stats.t.entropy(5, scale=2) + 0.1
 
 
+def test_degrees_of_freedom_are_held_while_the_other_outputs_still_settle():
+    X, _ = regression(2000)
+    y = 454 + 17 * np.random.default_rng(0).uniform(-1.7, 1.7, len(X))
+    assert jb.fit(jb.Loss(student_t, n_outputs=3), X, y, n_estimators=0).f0[2] == 0
+
+
 def negative_binomial(y, f, params):
     r, mean = jnp.exp(params["log_r"]), jnp.exp(f)
     ways = gammaln(y + r) - gammaln(r) - gammaln(y + 1)
@@ -108,5 +114,5 @@ def test_replay_holds_a_saturating_output_where_the_fit_did():
     model = jb.fit(loss, X, y, n_estimators=2)
     with jax.enable_x64(True):
         again = jb.replay(model, loss, X, y)
-    assert again.f0 == model.f0 == 0
-    assert again.predict(X) == pytest.approx(model.predict(X), abs=1e-6)
+        assert again.f0 == model.f0 == 0
+        assert again.predict(X) == pytest.approx(model.predict(X), abs=1e-6)

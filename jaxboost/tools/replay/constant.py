@@ -48,12 +48,11 @@ def refit_constant(objective: Objective, margin: Array, start: Array) -> Array:
     """
     fixed = TracedConstantLoss(*lax.stop_gradient((objective, margin)))
     start = lax.stop_gradient(start)
-    at_start = fixed.totals(start)
 
     def descend(free: Array, _: None) -> tuple[Array, initial_score.Descent]:
         end = initial_score.descend(fixed, start, free, jnp)
-        faded = initial_score.has_faded(end.totals, at_start, end.constant - start, jnp)
-        return free & (initial_score.is_balanced(end.totals, fixed.eps) | ~faded), end
+        held = initial_score.saturated_outputs(fixed, start, end.constant, end.totals, free, jnp)
+        return free & ~held, end
 
     # The second descent holds the outputs that saturated in the first.
     free, ends = lax.scan(descend, jnp.ones(len(start), bool), length=2)
