@@ -2,7 +2,7 @@
 
     python -m benchmarks.literature --data DIR [--rows N] [CASE ...]
 
-"auto" was designed without them.
+Nothing was tuned on the fifteen.
 """
 
 import sys
