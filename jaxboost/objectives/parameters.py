@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import optax
 
 FIRST_STEP_SIZE = 0.01
+SUM_ROUNDING = 2.0**-46  # of the loss; a smaller fall would depend on the order of the sum
 NOISE_MARGIN = 8  # a fall in the loss counts if it is this many times the rounding that it adds
 
 
@@ -123,7 +124,9 @@ def learn(
         noise = rounding(params, losses)
         best_noise = jnp.where(index == 0, noise, best_noise)
         fall = objective.total(best.losses) - objective.total(losses)
-        better = jnp.isfinite(fall) & (fall > NOISE_MARGIN * jnp.maximum(noise - best_noise, 0))
+        least_fall = SUM_ROUNDING * abs(objective.total(best.losses))
+        least_fall += NOISE_MARGIN * jnp.maximum(noise - best_noise, 0)
+        better = jnp.isfinite(fall) & (fall > least_fall)
         # Outside the loss's domain, the way down is back towards the best point.
         inside = better | (jnp.isfinite(fall) & ((noise <= 4 * best_noise) | (-fall > 100 * noise)))
         gradient = optax.tree.where(inside, gradient, optax.tree.sub(params, best.params))
