@@ -52,7 +52,7 @@ class Nodes(NamedTuple):
 class Growth(NamedTuple):
     nodes: Nodes  # whose splits are to be found next
     order: Array  # the sampled rows, with each node's together
-    pool: Array  # [slots, cells, lanes]: histograms, kept for subtraction
+    pool: Array  # [slots, all features' bins, sums per bin]: histograms, kept for subtraction
     found: RecordArray[tuple[Nodes, Splits]]  # every split that is worth taking
     queue: LevelWise | BestFirst
 
@@ -71,7 +71,7 @@ class TreeGrower:
     gamma: Array
     seed: Array
     feature_rank: Array  # int32[features]: numbers those that sampling may drop; −1 for the others
-    feature_counts: Array  # int32[3]: how many there are, in a tree's sample, and in a node's
+    feature_counts: Array  # int32[3]: those features, and how many a tree and a node keep
     monotone: Array | None  # [outputs or 1, features]: +1, −1 or 0
     interactions: Array | None  # bool[sets, features]: a path uses features of one set only
     kernels: Kernels = dataclasses.field(metadata={"static": True})

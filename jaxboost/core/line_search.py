@@ -1,4 +1,4 @@
-"""The one line search: the first minimum over t ≥ 0 of many functions at once.
+"""The one line search: the first minimum that it meets over t ≥ 0, for many functions at once.
 
 It assumes nothing of a function's smoothness or scale. It grows a bracket from t = 1, and then
 narrows it: by a secant on the slopes where the function looks quadratic, by crossing the two
@@ -46,7 +46,7 @@ class Bracket(NamedTuple):
     trial: Array  # the next t to try; 0 once done
     best: Array
     done: Array
-    count: Array  # of trials so far
+    n_trials: Array
 
 
 def first_minimum(probe: Probe, start: Start) -> Array:
@@ -89,7 +89,7 @@ def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
     high = Point(*(xp.where(falling, a, b) for a, b in zip(old.high, new, strict=True)))
 
     # A level point may lie far out on a plateau, unless a model led there or the function rises.
-    modelled = (old.count == 0) & start.curved
+    modelled = (old.n_trials == 0) & start.curved
     level = abs(new.slope) <= slope_noise
     later_share = xp.maximum(start.tolerance, start.curved * start.wolfe / 2)
     small = level | (
@@ -103,14 +103,14 @@ def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
     nothing_to_gain = high.t * abs(start.slope) <= least_fall
     high_is_best = xp.isfinite(high.value) & (high.value < low.value)
     best = xp.where(accepted, new.t, xp.where(high_is_best, high.t, low.t))
-    done = old.done | accepted | narrow | nothing_to_gain | (old.count >= MAX_TRIALS)
+    done = old.done | accepted | narrow | nothing_to_gain | (old.n_trials >= MAX_TRIALS)
 
     halved = width <= 0.6 * (old.high.t - old.low.t)  # at 0.5, rounding would decide
     trial = _next_trial(
-        low, high, halved & (high.slope >= -slope_noise), value_noise, old.count, xp
+        low, high, halved & (high.slope >= -slope_noise), value_noise, old.n_trials, xp
     )
     best = xp.where(old.done, old.best, best)
-    return Bracket(low, high, xp.where(done, 0, trial), best, done, old.count + 1)
+    return Bracket(low, high, xp.where(done, 0, trial), best, done, old.n_trials + 1)
 
 
 def _next_trial(

@@ -186,7 +186,7 @@ class Method:
         leaf: `leaf(round, leaves)` gives the leaves' values, as [outputs, leaves].
         step: `step(proposal)` chooses ρ, and the method's next state.
         state: a pytree of numbers, which rules read as `round.state`; or a function that makes one
-            from the first scores [outputs, rows].
+            from zeros of the scores' shape, [outputs, rows].
         settings: named numbers, which rules read as `round.settings` and `past.settings`. Like the
             state they are traced, so they can be swept without compiling again.
         sample: `sample(round)` gives a multiplier for each row's weight; 0 leaves the row out.

@@ -19,7 +19,7 @@ from jaxboost.kernels.interface import Kernels
 
 PyTree: TypeAlias = Any  # arrays, nested in any way that JAX knows
 
-MAX_AXES_AT_ONCE = 3  # together, outputs share their work, but take memory by their square
+MAX_AXES_AT_ONCE = 3  # outputs differentiated together; memory grows as their square
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -81,7 +81,7 @@ class Objective(abc.ABC):
         return self.total(losses) / self.kernels.total(self.weight)
 
     def weigh(self, values: Array) -> Array:
-        """Values [..., rows] times the weights, and 0 where a weight is."""
+        """Values [..., rows] times the weights. A weight of 0 gives 0, even times NaN."""
         return jnp.where(self.weight > 0, self.weight * values, 0)
 
     def on(self, sample: Sample) -> Self:

@@ -31,7 +31,7 @@ def boost(
     if grow_in_turn := problem.config.grow_in_turn:
         trees, values = run(grow_in_turn, problem, grower, state, sample, rate)
     else:
-        trees, values = run(grow_trees, grower, criteria, sample.rows, state.index), None
+        trees, values = run(grow_trees, grower, criteria, sample.rows, state.n_rounds), None
     state, log = run(update, problem, state, sample, rate, gradients, trees, values)
     return state, trees, log
 
@@ -89,7 +89,7 @@ def update(
     log = RoundLog(
         step.values, basis.weight, step.rho, momentum(config, state), loss, step.diagnostics
     )
-    return State(state.index + 1, scores, previous, step.losses, step.state), log
+    return State(state.n_rounds + 1, scores, previous, step.losses, step.state), log
 
 
 def begin_round(
@@ -105,7 +105,7 @@ def begin_round(
     if state.previous_scores is not None:
         scores = look_ahead(scores, state.previous_scores, momentum(config, state))
         losses = objective.losses(scores)
-    key = round_key(problem.seed, state.index)
+    key = round_key(problem.seed, state.n_rounds)
     g, h = gradients or objective.derivatives(scores, config.hessian, key)
     return Round(
         g=g,
@@ -114,7 +114,7 @@ def begin_round(
         lambda_w=problem.lambda_w,
         lambda_h=problem.lambda_h,
         learning_rate=rate,
-        index=state.index,
+        index=state.n_rounds,
         state=state.method,
         key=key,
         scores=scores,
@@ -158,7 +158,7 @@ class Config:
     hessian: str  # see `Objective.derivatives`
     uses_h: bool  # if not, h is never computed
     vector_leaves: bool  # one tree for all the outputs, and not one for each
-    grow_in_turn: Callable | None  # a stage 2 in which each output's tree sees those before it
+    grow_in_turn: Callable | None  # replaces stage 2: updates F after each output's tree
     joint_leaves: bool  # see `learner.joint_leaves`
 
 
@@ -178,7 +178,7 @@ class Problem(NamedTuple):
 class State(NamedTuple):
     """What one round hands to the next."""
 
-    index: Array  # of the round, from 0
+    n_rounds: Array  # completed, and so the index of the next
     scores: Array  # F, as [outputs, rows]
     previous_scores: Array | None  # F a round earlier, if the method has momentum
     losses: Array  # [units], at F

@@ -54,7 +54,8 @@ def best_splits(
 
     G and C are the sums of g and of the curvature over the left child, the right child and the
     node. With C = H this is twice the fall in the loss's quadratic model, as in XGBoost (Chen and
-    Guestrin, 2016, equation 7). Ties go to the first feature and the lowest threshold.
+    Guestrin, 2016, equation 7). Ties go to the first feature and the lowest threshold. When
+    features are compared, one with many categories pays for the gain that it would find by chance.
     """
     scores = score_cuts(kernels, cuts, criterion, constraints, bounds)
     best, index = kernels.best_cuts(cuts, scores, TIE)  # for each node and feature
@@ -64,14 +65,14 @@ def best_splits(
     rounding = TIE * abs(top) + constraints.rounding_gain
     feature = jnp.argmax(merit >= top - rounding, axis=1).astype(jnp.int32)
     node = jnp.arange(len(feature))
-    tile, lane = jnp.divmod(index[node, feature], TILE)
+    tile, offset = jnp.divmod(index[node, feature], TILE)
 
-    left, total = cuts.left[:, tile, lane], cuts.total[:, tile]
+    left, total = cuts.left[:, tile, offset], cuts.total[:, tile]
     right = total - left
     gain = best[node, feature] - bounded_score(criterion, total, bounds)[0] - constraints.gamma
     gain = jnp.where(jnp.isfinite(gain) & (gain > rounding[:, 0]), gain, 0)
 
-    threshold, missing = jnp.divmod(cuts.label[tile, lane], 3)
+    threshold, missing = jnp.divmod(cuts.label[tile, offset], 3)
     missing_left = jnp.where(
         missing == MISSING_UNSEEN, left[0] >= right[0], missing == MISSING_LEFT
     )
@@ -93,7 +94,7 @@ def score_cuts(
     constraints: SplitConstraints,
     bounds: Bounds | None,
 ) -> Array:
-    """score(left) + score(right) for every cut [tiles, TILE], or −∞ where it is not allowed."""
+    """score(left) + score(right) for every cut, in tiles of TILE cuts; −∞ if it is not allowed."""
 
     def score_block(block: Array, scores: Array) -> Array:
         first = block * BLOCK_TILES

@@ -189,10 +189,10 @@ def _step(step: object, proposal: Proposal) -> Step:
     round = proposal.round
     if not isinstance(step, Step):
         raise TypeError(f"The method's step rule must give a Step, from `take`; got {step!r}.")
-    if jax.tree.structure(step.state) != jax.tree.structure(round.state):
+    first: object = jax.tree.structure(round.state)
+    if first != (now := jax.tree.structure(step.state)):
         raise TypeError(
-            f"The method's step rule must give a state like the first, "
-            f"{jax.tree.structure(round.state)}; got {jax.tree.structure(step.state)}."
+            f"The method's step rule must give a state like the first, {first}; got {now}."
         )
     values = _floats("step", "values like the proposal's", step.values, proposal.values.shape)
     rho, diagnostics = jnp.asarray(step.rho), _diagnostics(step.diagnostics)

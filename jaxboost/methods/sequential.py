@@ -22,7 +22,7 @@ def grow_in_turn(
             own = method.prepare(round.at(scores)).for_output(k)
         else:
             own = round.for_output(k).at(scores)
-        tree = grower.grow(method.split(own), sample.rows, state.index, k)
+        tree = grower.grow(method.split(own), sample.rows, state.n_rounds, k)
         basis = learner.basis(own, jax.tree.map(lambda x: x[None], tree))
         values = learner.fit(method, own, basis)
         change = basis.spread(rate * shared(own, values))

@@ -9,7 +9,7 @@ import dataclasses
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import jax
@@ -46,7 +46,7 @@ class Executable(NamedTuple):
     recycled_shapes: Shapes
 
 
-_compiled: OrderedDict[Hashable, Executable] = OrderedDict()
+_compiled: OrderedDict[object, Executable] = OrderedDict()
 _lock = threading.Lock()
 
 
@@ -98,7 +98,7 @@ class Runner:
         leaves, structure = jax.tree.flatten(arguments)
         types = tuple((leaf.shape, leaf.dtype, isinstance(leaf, Array)) for leaf in leaves)
         place = self.devices, jax_compat.default_device(), usage
-        key: Hashable = (stage, structure, types, place)
+        key: object = (stage, structure, types, place)
         lowered = None
         if usage.runs_user_rules:
             lowered, fresh = self._lower(stage, arguments, usage)

@@ -83,7 +83,7 @@ class Rounds:
             state = state._replace(losses=losses)
         if self.samples or self._sample is None:
             self._sample = run(
-                draw_sample, self.sampler, logged.weight, logged.unit_weight, state.index
+                draw_sample, self.sampler, logged.weight, logged.unit_weight, state.n_rounds
             )
 
         state, grown, log = core.boost(problem, self.grower, state, self._sample, rate_array, run)

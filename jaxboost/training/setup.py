@@ -97,7 +97,7 @@ def prepare(
         for shard in train.partition.shards
     ]
     state = State(
-        index=train.put_shared(np.int32(model.n_estimators)),
+        n_rounds=train.put_shared(np.int32(model.n_estimators)),
         scores=train.put_scores(scores),
         previous_scores=train.put_scores(scores) if has_momentum else None,
         losses=losses,

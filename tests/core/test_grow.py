@@ -80,7 +80,7 @@ def test_a_tree_is_the_one_that_brute_force_grows(
 
     options = best_first, max_depth, max_leaves, min_samples_leaf, gamma
     criterion = Criterion(g[None], h[None], np.float64([reg_lambda]))
-    tree, gain, leaf = jax.device_get(
+    tree, gain, leaf, _ = jax.device_get(
         grow(grower(kernels, bins, *options), criterion, sampled, 0, 0)
     )
 

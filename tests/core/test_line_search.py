@@ -31,7 +31,7 @@ def test_finds_smooth_and_kinked_minima_at_any_scale(at):
 
 
 def test_a_confirmed_model_costs_one_trial():
-    assert minimise(lambda t: (t - 1) ** 2, lambda t: 2 * (t - 1)).count == 1
+    assert minimise(lambda t: (t - 1) ** 2, lambda t: 2 * (t - 1)).n_trials == 1
 
 
 def test_stops_where_a_plateau_begins():

@@ -121,10 +121,6 @@ def test_trboost_follows_the_formula(eta, drops):
     assert 1 < len(set(history["alpha"])) < 15
 
 
-def squared(y, f):
-    return (f - y) ** 2 / 2
-
-
 def accelerated_stages(rounds, rate):
     F = Q = np.full(len(Y), Y.mean())
     now = 0

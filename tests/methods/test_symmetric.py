@@ -62,7 +62,7 @@ def test_empty_leaves_explain_and_export():
 
 
 def test_a_level_can_test_a_set_of_categories():
-    town = np.array(list("abcdefg") + [None])[np.arange(len(X)) % 8]
+    town = np.array([*"abcdefg", None])[np.arange(len(X)) % 8]
     frame = pd.DataFrame({"town": town, "x": X[:, 0]})
     y = 4.0 * pd.Series(town).isin(["b", "e", None]).to_numpy() + (X[:, 0] > 0)
     once = {"learning_rate": 1, "reg_lambda": 0, "n_estimators": 1}

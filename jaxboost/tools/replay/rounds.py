@@ -81,7 +81,7 @@ def refit_rounds(
             step = functools.partial(_recorded_step, given.step_share)
             method = dataclasses.replace(method, step=step)
         replayed = problem._replace(config=dataclasses.replace(config, method=method))
-        sample = draw_sample(sampler, objective.weight, objective.unit_weight, state.index)
+        sample = draw_sample(sampler, objective.weight, objective.unit_weight, state.n_rounds)
         state, _, log = boost(replayed, trees, state, sample, given.rate, _call)
         # An unused result that is NaN would still reach the derivatives.
         return state, log._replace(weight=None, train_loss=jnp.zeros(()), diagnostics={})

@@ -76,7 +76,7 @@ def _search(probe: Probe, start: Start, errors: Array) -> Search:
     start = start._replace(value=start.value + errors[0, 0], slope=start.slope + errors[0, 1])
 
     def step(old: Search) -> Search:
-        t, index = old.bracket.trial, old.bracket.count + 1
+        t, index = old.bracket.trial, old.bracket.n_trials + 1
         reading, derivatives = _reading(probe, t)
         reading += finite(derivatives) * (t - lax.stop_gradient(t))
         value_error, slope_error = errors.at[index].get(mode="fill", fill_value=0)
