@@ -107,11 +107,11 @@ def _reachable(parent: np.ndarray, kept: np.ndarray) -> np.ndarray:
 def _with_splits(tree: Forest, kept: np.ndarray) -> Forest:
     leaves = np.append(True, kept)
     by_split = ("feature", "threshold", "missing_left", "needs_float64", "subset", "gain")
+    by_leaf = ("value", "weight", "term", "centre", "slope")
     return dataclasses.replace(
         tree,
         n_splits=np.array([kept.sum()], np.int32),
         parent=(np.cumsum(leaves, dtype=np.int32) - 1)[tree.parent[kept]],
-        value=tree.value[leaves],
-        weight=tree.weight[leaves],
+        **{name: getattr(tree, name)[leaves] for name in by_leaf},
         **{name: getattr(tree, name)[kept] for name in by_split},
     )
