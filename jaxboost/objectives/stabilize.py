@@ -50,7 +50,8 @@ def unrolled_reductions(equation: Equation, operands: tuple[Term, ...]) -> list[
     (x,) = operands
     if not x.varies or jnp.ndim(x.value) != 1 or not 0 < len(x.value) <= _MAX_UNROLLED:
         return None
-    result = functools.reduce(_REDUCTIONS[name], [x.value[k] for k in range(len(x.value))])
+    # Not x[k]: reverse mode would pad each term's gradient to the length of them all.
+    result = functools.reduce(_REDUCTIONS[name], jnp.unstack(x.value))
     if name == "reduce_max" and x.has_dtype(jnp.floating):
         # Divides by 1. XLA repeats cheap work for each output that reads it, but not a division.
         result = result / lax.stop_gradient(jnp.where(jnp.isnan(result), result, 1))
