@@ -96,8 +96,7 @@ def score_cuts(
 ) -> Array:
     """score(left) + score(right) for every cut, in tiles of TILE cuts; −∞ if it is not allowed."""
 
-    def score_block(block: Array, scores: Array) -> Array:
-        first = block * BLOCK_TILES
+    def score_block(first: Array) -> Array:
         left = lax.dynamic_slice_in_dim(cuts.left, first, BLOCK_TILES, axis=1)
         right = lax.dynamic_slice_in_dim(cuts.total, first, BLOCK_TILES, axis=1)[..., None] - left
         owner = lax.dynamic_slice_in_dim(cuts.owner, first, BLOCK_TILES)[:, None]
@@ -112,11 +111,16 @@ def score_cuts(
         if constraints.monotone is not None:
             rise = right_value - left_value
             allowed &= jnp.all(constraints.monotone[:, feature] * rise >= 0, 0)
-        own = jnp.where(allowed, left_score + right_score, -jnp.inf)
+        return jnp.where(allowed, left_score + right_score, -jnp.inf)
+
+    def write_block(block: Array, scores: Array) -> Array:
+        first, blank = block * BLOCK_TILES, jnp.zeros((BLOCK_TILES, TILE))
+        # The branch keeps the scoring out of the write, where XLA would not vectorise it.
+        own = lax.cond(first < cuts.n_tiles, score_block, lambda _: blank, first)
         return lax.dynamic_update_slice_in_dim(scores, own, first, axis=0)
 
     (scores,) = kernels.empty([ShapeDtypeStruct(cuts.label.shape, jnp.float64)], [cuts.n_tiles])
-    return lax.fori_loop(0, -(-cuts.n_tiles // BLOCK_TILES), score_block, scores)
+    return lax.fori_loop(0, -(-cuts.n_tiles // BLOCK_TILES), write_block, scores)
 
 
 def _with_subsets(
