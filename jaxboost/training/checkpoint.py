@@ -1,6 +1,8 @@
 """Saves a fit as it goes, so that running it again after a kill carries on from there."""
 
 import dataclasses
+import functools
+import inspect
 import os
 import re
 from pathlib import Path
@@ -151,6 +153,23 @@ def _with_keys(saved: Array, like: Array) -> Array:
     )
 
 
+def _written(value: object, depth: int = 3) -> object:
+    """The code of a rule that JAX never traces, with the numbers and functions that it reads."""
+    if isinstance(value, tuple):
+        return [_written(part, depth) for part in value]
+    if isinstance(value, functools.partial):
+        return _written((value.func, value.args, *value.keywords.items()), depth)
+    if inspect.iscode(value):
+        return value.co_code, value.co_names, _written(value.co_consts, depth)
+    if inspect.isfunction(value) and depth:
+        outer = inspect.getclosurevars(value)
+        named = {**outer.globals, **outer.nonlocals, **(value.__kwdefaults__ or {})}
+        return _written((value.__code__, value.__defaults__, *sorted(named.items())), depth - 1)
+    if isinstance(value, int | float | str | np.generic | np.ndarray):
+        return np.asarray(value).tolist()
+    return type(value).__name__
+
+
 def _identity(setup: Setup, options: Options) -> dict[str, str]:
     """What must be the same for a saved state to belong to this fit."""
 
@@ -179,6 +198,9 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
         "loss's link": str(model.link),
         "loss's args or params": arrays_digest(loss_arguments(loss, {}, model.dtype)),
         "method's rules": "" if is_named(options.rules) else rounds.method_digest(),
+        "method's drop or reweight rule": arrays_digest(
+            str(_written((options.rules.drop, options.rules.reweight)))
+        ),
         "method's state": arrays_digest(method_state),
         "method's settings": arrays_digest(settings_of(options.rules)),
         "eval_set": arrays_digest(

@@ -1,3 +1,5 @@
+import dataclasses
+
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -172,3 +174,15 @@ def test_a_damaged_checkpoint_and_misuse_are_refused(tmp_path):
         jb.compare(squared, X, Y, callbacks=[jb.Checkpoint(tmp_path)])
     with pytest.raises(ValueError, match="every"):
         jb.Checkpoint(tmp_path, every=0)
+
+
+def test_an_edited_reweight_rule_is_refused(tmp_path):
+    def run(factor):
+        method = dataclasses.replace(jb.methods.newton, reweight=lambda past: factor * past.weights)
+        x, callbacks = np.arange(40.0), [jb.Checkpoint(tmp_path, every=2)]
+        options = {"method": method, "n_estimators": 4, "callbacks": callbacks}
+        return jb.fit(jb.losses.squared(), x[:, None], x, **options).predict(x[:, None])
+
+    assert run(0.9).tolist() == run(0.9).tolist()
+    with pytest.raises(ValueError, match="drop or reweight rule"):
+        run(0.8)
