@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from jaxboost.tools.comparison.result import Comparison
     from jaxboost.tools.diagnosis.check import check_loss
     from jaxboost.tools.diagnosis.report import LossReport
-    from jaxboost.tools.estimators import JaxBoostClassifier, JaxBoostRegressor
+    from jaxboost.tools.estimators.classifier import JaxBoostClassifier
+    from jaxboost.tools.estimators.regressor import JaxBoostRegressor
     from jaxboost.tools.plots.dependence import plot_partial_dependence
     from jaxboost.tools.plots.history import plot_history
     from jaxboost.tools.plots.loss import plot_loss
@@ -40,8 +41,8 @@ _MODULE_OF = {
     "Comparison": "tools.comparison.result",
     "CrossValidation": "tools.selection.cv",
     "Dataset": "training.dataset",
-    "JaxBoostClassifier": "tools.estimators",
-    "JaxBoostRegressor": "tools.estimators",
+    "JaxBoostClassifier": "tools.estimators.classifier",
+    "JaxBoostRegressor": "tools.estimators.regressor",
     "Loss": "losses.loss",
     "LossReport": "tools.diagnosis.report",
     "Method": "methods",
