@@ -15,6 +15,7 @@ import jax
 import numpy as np
 from jax import Array, lax
 from jax._src import config
+from jax.experimental.xla_metadata import set_xla_metadata
 from jax.extend import core
 from jax.interpreters.partial_eval import dce_jaxpr
 from jax.tree_util import PyTreeDef
@@ -299,6 +300,11 @@ def fills_with_a_number(equation: Equation) -> bool:
 def default_device() -> jax.Device:
     chosen = jax.default_device.value  # a device, a platform's name or None
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
+def kept_apart(results: PyTree) -> PyTree:
+    """Tells XLA not to inline the jitted call that has just given these results."""
+    return set_xla_metadata(results, inlineable="false")
 
 
 def code_digest(lowered: jax.stages.Lowered) -> tuple[str, bool]:

@@ -13,6 +13,8 @@ from typing import NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxboost.kernels.fusion import unfused
+
 MAX_TRIALS = 120
 MARGIN = 2.0**-10  # trials keep this share of the bracket from its ends, so that both close in
 STRAGGLERS = 0.1  # times `wolfe`: the share of the slopes whose functions may be left unfinished
@@ -34,6 +36,11 @@ class Start(NamedTuple):
     wolfe: Array | float = 0.0
     tolerance: Array | float = 0.0  # on the slope's share and the bracket's width; 0 is to rounding
 
+    @property
+    def noise(self) -> tuple[Array, Array]:
+        """What rounding may add to a value, and to a slope."""
+        return 4 * self.eps * abs(self.value), 2 * self.eps * self.slope_size
+
 
 class Point(NamedTuple):
     t: Array
@@ -42,24 +49,24 @@ class Point(NamedTuple):
 
 
 class Bracket(NamedTuple):
-    low: Point  # the furthest point known to be still falling
-    high: Point  # the nearest point known not to be; t = ∞ until one is found
-    trial: Array  # the next t to try; 0 once done
-    best: Array
-    done: Array
+    # Two Points: the furthest that is known to be still falling, and the nearest that is known not
+    # to be, at t = ∞ until one is found. They are one array, since XLA compiles a loop for each.
+    ends: Array
+    trial: Array  # the next t to try; 0 once the search is done
     n_trials: Array
 
 
 def first_minimum(probe: Probe, start: Start) -> Array:
     """Each function's first minimum over t ≥ 0, or the point where it stops falling."""
-    return search(probe, start, jnp).best
+    return best_point(search(probe, start, jnp), start, jnp)
 
 
 def search(probe: Probe, start: Start, xp: ModuleType) -> Bracket:
     def step(bracket: Bracket) -> Bracket:
-        return advance(bracket, Point(bracket.trial, *probe(bracket.trial)), start, xp)
+        arguments = bracket, Point(bracket.trial, *probe(bracket.trial)), start, xp
+        return unfused(lambda: advance(*arguments)) if xp is jnp else advance(*arguments)
 
-    return while_loop(lambda bracket: ~bracket.done.all(), step, begin(start, xp), xp)
+    return while_loop(lambda bracket: goes_on(bracket, start, xp), step, begin(start, xp), xp)
 
 
 def while_loop(
@@ -73,73 +80,67 @@ def while_loop(
 
 
 def begin(start: Start, xp: ModuleType) -> Bracket:
-    zero = xp.zeros_like(start.value)
-    descends = start.slope < -_slope_noise(start)
-    low, high = Point(zero, start.value, start.slope), Point(zero + xp.inf, zero + xp.inf, zero)
-    return Bracket(low, high, zero + descends, zero, ~descends, xp.zeros((), xp.int32))
+    zero, descends = xp.zeros_like(start.value), start.slope < -start.noise[1]
+    ends = xp.array([(zero, start.value, start.slope), (zero + xp.inf, zero + xp.inf, zero)])
+    return Bracket(ends, zero + descends, xp.zeros((), xp.int32))
+
+
+def goes_on(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
+    """A trial is a pass over all the rows, which a few stragglers do not repay."""
+    slopes = xp.array([xp.where(bracket.trial > 0, start.slope, 0), start.slope])
+    unfinished, total = abs(slopes).reshape(2, -1).sum(axis=1)
+    few_left = unfinished < start.wolfe * STRAGGLERS * total
+    return (unfinished > 0) & ~(few_left & (bracket.n_trials > 0))
 
 
 def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
-    """Takes in the newest trial: it replaces one end of the bracket, and may end the search."""
-    value_noise, slope_noise = 4 * start.eps * abs(start.value), _slope_noise(start)
-    allowance = value_noise + 1e-3 * abs(start.value - old.low.value)
-    lower = xp.isfinite(new.value) & xp.isfinite(new.slope)
-    lower &= new.value <= old.low.value + allowance
+    """Takes in the newest trial. It replaces one end of the bracket, or both if it is accepted."""
+    (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, old.ends)
+    allowance = value_noise + 1e-3 * abs(start.value - low.value)
+    lower = xp.isfinite(new.value) & xp.isfinite(new.slope) & (new.value <= low.value + allowance)
     falling = lower & (new.slope < -slope_noise)
-    low = Point(*(xp.where(falling, a, b) for a, b in zip(new, old.low, strict=True)))
-    high = Point(*(xp.where(falling, a, b) for a, b in zip(old.high, new, strict=True)))
 
-    # A level point may lie far out on a plateau, unless a model led there or the function rises.
     modelled = (old.n_trials == 0) & start.curved
-    level = abs(new.slope) <= slope_noise
     later_share = xp.maximum(start.tolerance, start.curved * start.wolfe / 2)
-    small = level | (
-        abs(new.slope) <= xp.where(modelled, start.wolfe, later_share) * abs(start.slope)
-    )
-    accepted = lower & small & (modelled | ~level | (old.high.slope > slope_noise))
+    small = abs(new.slope) <= xp.where(modelled, start.wolfe, later_share) * abs(start.slope)
+    # A level point may lie far out on a plateau, unless a model led there or the function rises.
+    level = abs(new.slope) <= slope_noise
+    accepted = lower & xp.where(level, modelled | (high.slope > slope_noise), small)
 
-    width = high.t - low.t
+    replaced = xp.array([falling | accepted, ~falling | accepted]) & (old.trial > 0)
+    ends = xp.where(replaced[:, None], xp.array(new), old.ends)
+    trial = _next_trial(ends, high.t - low.t, old.n_trials, start, xp)
+    return Bracket(ends, xp.where(old.trial > 0, trial, 0), old.n_trials + 1)
+
+
+def _next_trial(ends: Array, old_width: Array, count: Array, start: Start, xp: ModuleType) -> Array:
+    (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, ends)
+    width, turn = high.t - low.t, high.slope - low.slope
     narrow = width <= xp.maximum(start.tolerance, 2 * start.eps) * low.t
     least_fall = value_noise * xp.maximum(30 * start.tolerance, start.eps)
-    nothing_to_gain = high.t * abs(start.slope) <= least_fall
-    passed = xp.isfinite(high.value) & (high.slope > slope_noise)
-    high_is_best = xp.isfinite(high.value) & (high.value < low.value)
-    high_is_best &= passed | (high.value < start.value - value_noise)  # not a plateau's rounding
-    best = xp.where(accepted, new.t, xp.where(high_is_best, high.t, low.t))
-    done = old.done | accepted | narrow | nothing_to_gain | (old.n_trials >= MAX_TRIALS)
+    done = narrow | (high.t * abs(start.slope) <= least_fall) | (count >= MAX_TRIALS)
 
-    halved = width <= 0.6 * (old.high.t - old.low.t)  # at 0.5, rounding would decide
-    trial = _next_trial(
-        low, high, halved & (high.slope >= -slope_noise), value_noise, old.n_trials, xp
-    )
-    best = xp.where(old.done, old.best, best)
-
-    # A trial is a pass over all the rows, which a few stragglers do not repay. One that has found
-    # no lower point yet, but has passed its minimum, takes its next trial unchecked.
-    at_stake = abs(start.slope)
-    few_left = xp.where(done, 0, at_stake).sum() < start.wolfe * STRAGGLERS * at_stake.sum()
-    best = xp.where(few_left & ~done & (best == 0) & passed, trial, best)
-    done |= few_left
-    return Bracket(low, high, xp.where(done, 0, trial), best, done, old.n_trials + 1)
-
-
-def _next_trial(
-    low: Point, high: Point, interpolate: Array, value_noise: Array, count: Array, xp: ModuleType
-) -> Array:
     # Both guesses are shares of the bracket. A quadratic's tangents cross halfway along it.
-    width, turn = high.t - low.t, high.slope - low.slope
     secant = -low.slope / turn
     crossing = (low.value - high.value + high.slope * width) / (turn * width)
     smooth = (abs(crossing - 0.5) < 0.2) | (turn * width < 4 * value_noise)
     share = xp.where(smooth, secant, crossing)
-    interpolate &= (share > -MARGIN) & (share < 1 + MARGIN)
+    halved = width <= 0.6 * old_width  # at 0.5, rounding would decide
+    interpolate = halved & (high.slope >= -slope_noise) & (abs(share - 0.5) < 0.5 + MARGIN)
 
     factor = xp.exp2(1.0 + count // 2)  # ever larger, to reach any scale within the trials
     middle = xp.where(high.t > 4 * low.t, xp.sqrt(low.t) * xp.sqrt(high.t), low.t + width / 2)
     bisection = xp.where(low.t > 0, middle, high.t / factor)
     inside = xp.where(interpolate, low.t + width * xp.clip(share, MARGIN, 1 - MARGIN), bisection)
-    return xp.where(xp.isfinite(high.t), inside, low.t * factor)
+    return xp.where(done, 0, xp.where(xp.isfinite(high.t), inside, low.t * factor))
 
 
-def _slope_noise(start: Start) -> Array:
-    return 2 * start.eps * start.slope_size
+def best_point(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
+    """The t of the lower end."""
+    (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, bracket.ends)
+    passed = xp.isfinite(high.value) & (high.slope > slope_noise)
+    high_is_best = xp.isfinite(high.value) & (high.value < low.value)
+    high_is_best &= passed | (high.value < start.value - value_noise)  # not a plateau's rounding
+    best = xp.where(high_is_best, high.t, low.t)
+    # A straggler with no lower point yet, which has passed its minimum, takes its next trial.
+    return xp.where((best == 0) & passed, bracket.trial, best)

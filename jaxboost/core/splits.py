@@ -1,9 +1,7 @@
 """The split finder: scores every cut of some nodes at once, and picks each node's best."""
 
-import functools
 from typing import NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 from jax import Array, ShapeDtypeStruct, lax
 
@@ -125,7 +123,7 @@ def score_cuts(
     size = min(4 * BLOCK_TILES if is_wide else BLOCK_TILES, len(cuts.label))
 
     def write_block(block: Array, scores: Array) -> Array:
-        own = unfused(lambda: score_block(block * size, size), block)
+        own = unfused(lambda: score_block(block * size, size))
         return lax.dynamic_update_slice_in_dim(scores, own, block * size, axis=0)
 
     (scores,) = kernels.empty([ShapeDtypeStruct(cuts.label.shape, jnp.float64)], [cuts.n_tiles])
@@ -137,9 +135,7 @@ def _with_subsets(
 ) -> SplitCondition:
     """Turns a cut in the order of categories into a set. Those with no rows go with the missing."""
     feature, category = condition.feature[:, None], jnp.arange(32 * bins.subset_words)
-    padded = jnp.pad(ranks, [(0, 0), (0, len(category))])
-    window = functools.partial(lax.dynamic_slice_in_dim, slice_size=len(category))
-    rank = jax.vmap(window)(padded, bins.offsets[condition.feature])
+    rank = jnp.take_along_axis(ranks, bins.offsets[feature] + category, axis=1, mode="clip")
     seen = (rank >= 0) & (category <= bins.n_bins[feature])
     before_cut = rank <= condition.threshold[:, None]
     missing_left = jnp.where(categorical & seen[:, 0], before_cut[:, 0], condition.missing_left)

@@ -10,6 +10,8 @@ from jax.tree_util import PyTreeDef
 
 Record = TypeVar("Record")
 
+MAX_FUSED = 8  # to join more arrays at once, XLA makes each in a loop of its own
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
@@ -37,8 +39,12 @@ class RecordArray(Generic[Record]):
             leaf.reshape(len(indices), field.size).astype(jnp.float64)
             for leaf, field in zip(jax.tree.leaves(records), self.fields, strict=True)
         ]
+        parts = [
+            jnp.concatenate(columns[first : first + MAX_FUSED], axis=1)
+            for first in range(0, len(columns), MAX_FUSED)
+        ]
         rows = self.rows.at[indices].set(
-            jnp.concatenate(columns, axis=1), mode="drop", wrap_negative_indices=False
+            jnp.concatenate(parts, axis=1), mode="drop", wrap_negative_indices=False
         )
         return dataclasses.replace(self, rows=rows)
 

@@ -197,7 +197,8 @@ def next_state(proposal: Proposal) -> AutoState:
     if not isinstance(state, AutoState) or weight is None:
         return state
     size = abs(proposal.values)
-    return AutoState(finite(jnp.sum(weight * size**2, axis=1) / jnp.sum(weight * size, axis=1)))
+    first_moment, second_moment = jnp.sum(weight * jnp.stack([size, size**2]), axis=2)
+    return AutoState(finite(second_moment / first_moment))
 
 
 def _has_kinks(round: Round) -> bool:

@@ -182,9 +182,11 @@ def descend(
         end = line_search.search(
             lambda t: loss.along(old.constant + t * direction, direction), start, xp
         )
-        fell = (end.best == end.low.t) & is_lower(end.low.value, at.loss, loss.eps)
-        unbounded = ~joint & fell & ~xp.isfinite(end.high.value)
-        move = end.best * direction
+        best = line_search.best_point(end, start, xp)
+        low, high = map(line_search.Point._make, end.ends)
+        fell = (best == low.t) & is_lower(low.value, at.loss, loss.eps)
+        unbounded = ~joint & fell & ~xp.isfinite(high.value)
+        move = best * direction
         move *= (abs(move) > 2 * loss.eps * abs(old.constant)).any()  # less would only leave a kink
         new = loss.totals(old.constant + move)
 

@@ -58,6 +58,7 @@ class TracedRowObjective(RowObjective):
         There this takes the mean of both sides: the derivative if the branches join smoothly, and
         else the middle subgradient.
         """
+        derivatives = jax.jit(derivatives, inline=True)  # so that it is traced once
         at_kink = self.each_row(self.loss.at_kink, scores) & (self.weight > 0)
 
         def corrected(g: Array, h: Array) -> tuple[Array, Array]:
@@ -66,7 +67,8 @@ class TracedRowObjective(RowObjective):
             h_mean = jnp.where(jnp.isfinite(h), (h_up + h_down) / 2, 0)  # a cusp's h is of no use
             return jnp.where(at_kink, (g_up + g_down) / 2, g), jnp.where(at_kink, h_mean, h)
 
-        return lax.cond(at_kink.any(), corrected, lambda g, h: (g, h), *derivatives(scores))
+        some_at_kink = self.kernels.total(at_kink) > 0  # `any` would compile to three loops
+        return lax.cond(some_at_kink, corrected, lambda g, h: (g, h), *derivatives(scores))
 
 
 def perturbation(scores: Array) -> Array:

@@ -48,7 +48,8 @@ class Executable(NamedTuple):
     recycled: tuple[int, ...]  # of the result's leaves
 
 
-Call: TypeAlias = tuple[jax.stages.Compiled, Executable, Shapes]  # the last is its scratch
+Place: TypeAlias = tuple[ShapeDtypeStruct, int]  # the n-th scratch array of a shape, for all stages
+Call: TypeAlias = tuple[jax.stages.Compiled, Executable, list[Place]]
 
 _compiled: OrderedDict[object, Executable] = OrderedDict()
 _lock = threading.Lock()
@@ -64,19 +65,20 @@ class Runner:
     compile_seconds: float = 0.0
     _executables: dict[Stage, Executable] = dataclasses.field(default_factory=dict)
     _calls: dict[Stage, Call] = dataclasses.field(default_factory=dict)
-    _scratch: dict[Shapes, list[Array]] = dataclasses.field(default_factory=dict)
+    _scratch: dict[Place, Array] = dataclasses.field(default_factory=dict)
     _spent_results: dict[Stage, list[Array]] = dataclasses.field(default_factory=dict)
 
     def __call__(self, stage: Stage, *arguments: PyTree) -> PyTree:
         """For the stages of a round, whose arguments have the same shapes in every call."""
         if stage not in self._calls:
             self._calls[stage] = self._first_call(stage, arguments)
-        call, executable, scratch = self._calls[stage]
+        call, executable, places = self._calls[stage]
         leaves = jax.tree.leaves(arguments)
         consumed = leaves[executable.consumed]
         del leaves[executable.consumed]
-        spare = self._scratch[scratch], self._spent_results[stage], consumed
-        results, self._scratch[scratch] = call(*spare, leaves)
+        scratch = [self._scratch[place] for place in places]
+        results, scratch = call(scratch, self._spent_results[stage], consumed, leaves)
+        self._scratch.update(zip(places, scratch, strict=True))
         self._spent_results[stage] = [results[i] for i in executable.recycled]
         return executable.result.unflatten(results)
 
@@ -110,9 +112,10 @@ class Runner:
         with self._timing():
             recycled = tuple(executable.result_shapes[i] for i in executable.recycled)
             self._spent_results[stage] = self._allocate(recycled)
-            if scratch not in self._scratch:
-                self._scratch[scratch] = self._allocate(scratch)
-            return executable.compiled.result(), executable, scratch
+            places = [(x, scratch[:i].count(x)) for i, x in enumerate(scratch)]
+            new = [place for place in places if place not in self._scratch]
+            self._scratch.update(zip(new, self._allocate(tuple(x for x, _ in new)), strict=True))
+            return executable.compiled.result(), executable, places
 
     @contextlib.contextmanager
     def _timing(self) -> Iterator[None]:

@@ -28,7 +28,7 @@ from jaxboost.training.subsampling import Sampler, draw_sample
 from jaxboost.training.tree_options import working_arrays
 
 PARAMETER_STEPS = 5  # after each round
-ROW_SCRATCH = 6  # temporary arrays over the rows that a stage may need at once
+ROW_SCRATCH = 4  # temporary arrays over the rows that a stage may need at once
 # Scratch is given only where needed. JAX 0.10 puts other arrays in any that is spare, and does not
 # vectorise the scoring of cuts into one of those.
 MIN_ROW_SCRATCH_BYTES = 2**23
@@ -59,8 +59,7 @@ class Carried(NamedTuple):
 class Rounds:
     problem: Problem
     grower: Grower
-    sampler: Sampler
-    samples: bool  # whether rounds differ in their rows
+    sample: Sample | Sampler  # the same for all rounds, or what draws each one's
     refresh: Refresh | None
     reweighter: Reweighter | None
     optimizer: parameters.Optimizer
@@ -68,7 +67,6 @@ class Rounds:
     carried: Carried
     run: Runner
     put_rate: Callable[[float], Array]  # on the devices
-    _sample: Sample | None = None
     _prepared: bool = False
 
     def next(self, rate: float) -> tuple[Record, np.ndarray | None]:
@@ -88,12 +86,11 @@ class Rounds:
             args, losses = run(refresh_args, problem, self.refresh, state)
             problem = problem._replace(objective=dataclasses.replace(logged, args=args))
             state = state._replace(losses=losses)
-        if self.samples or self._sample is None:
-            self._sample = run(
-                draw_sample, self.sampler, logged.weight, logged.unit_weight, state.n_rounds
-            )
+        sample = self.sample
+        if isinstance(sample, Sampler):
+            sample = run(draw_sample, sample, logged.weight, logged.unit_weight, state.n_rounds)
 
-        arguments = problem, self.grower, state, self._sample, rate_array
+        arguments = problem, self.grower, state, sample, rate_array
         # On a mesh, how a stage's results are sharded is known only once it has been compiled.
         if not self._prepared and run.devices.axis is None:
             core.boost(*arguments, self._prepare)

@@ -12,6 +12,7 @@ import numpy as np
 from jaxboost import methods
 from jaxboost.core.method import Method
 from jaxboost.core.round import Config, Problem, State
+from jaxboost.core.sampling import Sample
 from jaxboost.data.rows import Rows, margin_scores
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
@@ -139,8 +140,7 @@ def prepare(
     rounds = Rounds(
         problem=problem,
         grower=base.grower,
-        sampler=_sampler(train, options),
-        samples=options.subsample < 1,
+        sample=_sampler(train, options) if options.subsample < 1 else _all_rows(train),
         refresh=refresh,
         reweighter=reweighter,
         optimizer=optimizer,
@@ -303,6 +303,15 @@ def _first_valid_scores(
 def _row_index(train: BoundLoss) -> jax.Array:
     index = train.partition.first_row + np.arange(len(train.rows), dtype=np.int32)
     return train.run.devices.put([shard.take(index) for shard in train.partition.shards])
+
+
+def _all_rows(train: BoundLoss) -> Sample:
+    rows, objective = train.rows, train.objective
+    kept = np.ones(len(rows), bool)
+    if rows.weight is not None:  # a tiny weight may be 0 in the scores' precision
+        kept = rows.weight.astype(train.binder.dtype) >= np.finfo(train.binder.dtype).tiny
+    padded = [shard.take(kept, fill=False) for shard in train.partition.shards]
+    return Sample(train.run.devices.put(padded), objective.weight, objective.unit_weight)
 
 
 def _sampler(train: BoundLoss, options: Options) -> Sampler:

@@ -14,7 +14,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.ad_checkpoint import checkpoint_name
 
-from jaxboost.core.line_search import Bracket, Point, Probe, Start, advance, begin
+from jaxboost.core import line_search
+from jaxboost.core.line_search import Bracket, Point, Probe, Start
 from jaxboost.core.method import finite
 
 SAVED = "search"  # names the results that are cheaper to keep for reverse mode than to find again
@@ -55,15 +56,14 @@ def _linearize(probe: Probe, start: Start) -> tuple[Array, Array, Array]:
     The response is [readings, value or slope, functions].
     """
 
-    def end(errors: Array) -> tuple[Array, Search]:
-        search = _search(probe, start, errors)
-        return search.bracket.best, search
+    def end(errors: Array) -> tuple[Array, tuple[Array, Search]]:
+        best, search = _search(probe, start, errors)
+        return best, (best, search)
 
     no_errors = jnp.zeros((MAX_READINGS, 2), start.value.dtype)
-    response, search = jax.jacfwd(end, has_aux=True)(no_errors)
+    response, (best, search) = jax.jacfwd(end, has_aux=True)(no_errors)
     response = jnp.moveaxis(response, (-2, -1), (0, 1))
 
-    best = search.bracket.best
     at_minimum = (search.too_long | (start.tolerance == 0)) & (best > 0)
     _, (_, curvature) = _reading(probe, best)
     implicit = jnp.zeros_like(response).at[0, 1].set(jnp.where(curvature > 0, -1 / curvature, 0))
@@ -71,8 +71,8 @@ def _linearize(probe: Probe, start: Start) -> tuple[Array, Array, Array]:
     return best, trials, finite(jnp.where(at_minimum, implicit, response))
 
 
-def _search(probe: Probe, start: Start, errors: Array) -> Search:
-    """The search with errors added to its readings, of which the first is at t = 0."""
+def _search(probe: Probe, start: Start, errors: Array) -> tuple[Array, Search]:
+    """Where the search ends with errors added to its readings, of which the first is at t = 0."""
     start = start._replace(value=start.value + errors[0, 0], slope=start.slope + errors[0, 1])
 
     def step(old: Search) -> Search:
@@ -82,15 +82,16 @@ def _search(probe: Probe, start: Start, errors: Array) -> Search:
         value_error, slope_error = errors.at[index].get(mode="fill", fill_value=0)
         point = Point(t, reading[0] + value_error, reading[1] + slope_error)
         return Search(
-            bracket=advance(old.bracket, point, start, jnp),
+            bracket=line_search.advance(old.bracket, point, start, jnp),
             trials=old.trials.at[index].set(t, mode="drop"),
-            too_long=old.too_long | ((index >= MAX_READINGS) & ~old.bracket.done),
+            too_long=old.too_long | ((index >= MAX_READINGS) & (t > 0)),
         )
 
     shape = start.value.shape
     trials = jnp.zeros((MAX_READINGS, *shape), errors.dtype)
-    first = Search(begin(start, jnp), trials, jnp.zeros(shape, bool))
-    return lax.while_loop(lambda search: ~search.bracket.done.all(), step, first)
+    first = Search(line_search.begin(start, jnp), trials, jnp.zeros(shape, bool))
+    end = lax.while_loop(lambda x: line_search.goes_on(x.bracket, start, jnp), step, first)
+    return line_search.best_point(end.bracket, start, jnp), end
 
 
 def _reading(probe: Probe, t: Array) -> tuple[Array, Array]:
