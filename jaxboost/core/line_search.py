@@ -8,19 +8,18 @@ tangents where it looks kinked, and by bisection whenever those are slow. The sa
 
 from collections.abc import Callable
 from types import ModuleType
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
-from jaxboost.kernels.fusion import unfused
+from jaxboost.kernels.loops import quick_to_compile, while_loop
 
 MAX_TRIALS = 120
 MARGIN = 2.0**-10  # trials keep this share of the bracket from its ends, so that both close in
 STRAGGLERS = 0.1  # times `wolfe`: the share of the slopes whose functions may be left unfinished
 
 Probe = Callable[[Array], tuple[Array, Array]]  # t → the functions' values and slopes there
-Carry = TypeVar("Carry")
 
 
 class Start(NamedTuple):
@@ -63,20 +62,9 @@ def first_minimum(probe: Probe, start: Start) -> Array:
 
 def search(probe: Probe, start: Start, xp: ModuleType) -> Bracket:
     def step(bracket: Bracket) -> Bracket:
-        arguments = bracket, Point(bracket.trial, *probe(bracket.trial)), start, xp
-        return unfused(lambda: advance(*arguments)) if xp is jnp else advance(*arguments)
+        return advance(bracket, Point(bracket.trial, *probe(bracket.trial)), start, xp)
 
     return while_loop(lambda bracket: goes_on(bracket, start, xp), step, begin(start, xp), xp)
-
-
-def while_loop(
-    going: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry, xp: ModuleType
-) -> Carry:
-    if xp is jnp:
-        return lax.while_loop(going, step, carry)
-    while going(carry):
-        carry = step(carry)
-    return carry
 
 
 def begin(start: Start, xp: ModuleType) -> Bracket:
@@ -93,6 +81,7 @@ def goes_on(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
     return (unfinished > 0) & ~(few_left & (bracket.n_trials > 0))
 
 
+@quick_to_compile
 def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
     """Takes in the newest trial. It replaces one end of the bracket, or both if it is accepted."""
     (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, old.ends)

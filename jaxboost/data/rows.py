@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Mapping
-from typing import Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -13,6 +13,9 @@ from jaxboost.data.columns import as_labels, is_missing
 from jaxboost.data.precision import score_dtype
 from jaxboost.data.schema import Table, as_table, from_native
 from jaxboost.data.sparse import SparseTable
+
+if TYPE_CHECKING:
+    import jax
 
 Targets: TypeAlias = np.ndarray | dict[Any, np.ndarray] | None
 Selection: TypeAlias = slice | np.ndarray
@@ -39,7 +42,7 @@ class Rows:
         kept: each row's number among those given, if any were dropped.
     """
 
-    source: Any
+    source: "Table | jax.Array"
     y: Any
     weight: np.ndarray | None
     margin: np.ndarray | None

@@ -13,6 +13,7 @@ from jax import Array
 from jaxboost.core import line_search
 from jaxboost.core.method import finite
 from jaxboost.core.objective import Objective
+from jaxboost.kernels.loops import while_loop
 
 MAX_JOINT_STEPS = 100
 MAX_SWEEPS = 20
@@ -128,7 +129,7 @@ def saturated_outputs(
         return count + 1, faded | (own & has_faded(at, reference, move, xp))
 
     first = xp.zeros((), int), xp.zeros_like(free)
-    return line_search.while_loop(lambda carry: carry[0] < 3 * turn.max(), look, first, xp)[1]
+    return while_loop(lambda carry: carry[0] < 3 * turn.max(), look, first, xp)[1]
 
 
 class Descent(NamedTuple):
@@ -237,7 +238,7 @@ def descend(
         unbounded=xp.zeros((), bool),
         done=settled(at),
     )
-    return line_search.while_loop(lambda descent: ~descent.done, step, start, xp)
+    return while_loop(lambda descent: ~descent.done, step, start, xp)
 
 
 def _lbfgs(G: Array, diagonal: Array, moves: Array, changes: Array, xp: ModuleType) -> Array:

@@ -67,6 +67,8 @@ class TracedRowObjective(RowObjective):
             h_mean = jnp.where(jnp.isfinite(h), (h_up + h_down) / 2, 0)  # a cusp's h is of no use
             return jnp.where(at_kink, (g_up + g_down) / 2, g), jnp.where(at_kink, h_mean, h)
 
+        if self.loss.is_cheap:
+            return corrected(*derivatives(scores))
         some_at_kink = self.kernels.total(at_kink) > 0  # `any` would compile to three loops
         return lax.cond(some_at_kink, corrected, lambda g, h: (g, h), *derivatives(scores))
 

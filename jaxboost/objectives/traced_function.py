@@ -30,6 +30,12 @@ from jaxboost.objectives.kinks import find_kinks
 from jaxboost.objectives.stabilize import masked_reads, stable_logarithms, unrolled_reductions
 from jaxboost.objectives.terms import Rule, Term, evaluate
 
+_MAX_CHEAP_STEPS = 24
+_CHEAP_STEPS = {
+    *("add", "sub", "mul", "neg", "square", "integer_pow", "abs", "sign", "max", "min", "clamp"),
+    *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n"),
+    *("jit", jax_compat.CUSTOM_JVP, "convert_element_type", "reshape", "slice", "squeeze"),
+}
 _MAX_CACHED = 16
 _cache: OrderedDict[Fingerprint, "Code"] = OrderedDict()
 _cache_lock = threading.Lock()
@@ -72,6 +78,12 @@ class TracedFunction:
     @property
     def has_kinks(self) -> bool:
         return self.code.at_kink is not None
+
+    @property
+    def is_cheap(self) -> bool:
+        """Whether it is a little arithmetic, which costs less to repeat than to store."""
+        names = [x.primitive.name for x in jax_compat.all_equations(self.code.jaxpr)]
+        return len(names) <= _MAX_CHEAP_STEPS and _CHEAP_STEPS.issuperset(names)
 
     @property
     def digest(self) -> str:

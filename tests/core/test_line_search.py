@@ -1,22 +1,29 @@
 """The line search: in NumPy on one function, and under `jit` on many at once."""
 
+from types import SimpleNamespace
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from jaxboost.core.line_search import Start, first_minimum, search
+from jaxboost.core.line_search import Start, best_point, first_minimum, search
 
 EPS = np.finfo(float).eps
+
+
+def searched(probe, start):
+    with np.errstate(all="ignore"):  # both sides of every `where` are computed
+        end = search(probe, start, np)
+        return SimpleNamespace(best=best_point(end, start, np), n_trials=end.n_trials)
 
 
 def minimise(value, slope, **options):
     zero = np.float64(0)
     initial_slope = np.float64(slope(zero))
     start = Start(np.float64(value(zero)), initial_slope, abs(initial_slope), EPS, **options)
-    with np.errstate(all="ignore"):  # both sides of every `where` are computed
-        return search(lambda t: (np.float64(value(t)), np.float64(slope(t))), start, np)
+    return searched(lambda t: (np.float64(value(t)), np.float64(slope(t))), start)
 
 
 @pytest.mark.parametrize("at", [1e-100, 1e-9, 0.3, 1, 7, 1e12, 1e100])
@@ -47,8 +54,7 @@ def test_a_straggler_on_a_plateau_stays_put_whatever_the_rounding(rounding):
 
     slope = np.array([-2e3, -1])
     start = Start(np.array([1e3, 1]), slope, -slope, EPS, np.array([True, False]), wolfe=0.4)
-    with np.errstate(all="ignore"):
-        assert search(probe, start, np).best.tolist() == [1, 0]
+    assert searched(probe, start).best.tolist() == [1, 0]
 
 
 def test_does_not_leap_a_hill():
@@ -72,8 +78,7 @@ def test_a_loose_search_leaves_only_functions_with_little_at_stake(share, is_fin
         return np.array([(t[0] - 1) ** 2 / 2, kinked]), np.array([t[0] - 1, slope])
 
     value, slope = np.array([0.5, 0.3 * share]), np.array([-1, -share])
-    with np.errstate(all="ignore"):
-        end = search(probe, Start(value, slope, abs(slope), EPS, True, 0.4, 0.03), np)
+    end = searched(probe, Start(value, slope, abs(slope), EPS, True, 0.4, 0.03))
     assert end.best[0] == 1
     assert 0 < end.best[1] < 1
     assert (end.n_trials > 1) == is_finished == (abs(end.best[1] - 0.3) < 0.02)

@@ -154,3 +154,15 @@ def test_the_line_search_stops_where_a_plateau_begins():
     options = STUMP | {"method": "gradient", "line_search": True, "init": 0}
     model = jb.fit(hinge, table([0, 1]), [-1.0, 1], **options)
     assert_allclose(model.predict(table([0, 1])), [-1, 1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("one", [lambda f: 1, lambda f: jnp.exp(0 * f)], ids=["cheap", "costly"])
+def test_rows_on_a_kink_get_the_middle_slope(one):
+    X, y = np.arange(3.0)[:, None], np.array([-1.0, 0, 1])
+
+    def loss(y, f):
+        return one(f) * jnp.where(y > f, 3 * (y - f), f - y)
+
+    options = {"init": 0, "learning_rate": 1, "reg_lambda": 0, "line_search": False}
+    model = jb.fit(loss, X, y, method="gradient", n_estimators=1, **options)
+    assert model.predict(X).tolist() == [-1, 1, 3]

@@ -1,0 +1,38 @@
+"""Loops for code that runs both under `jit` and on the host; `xp` is `jax.numpy` or `numpy`."""
+
+import functools
+from collections.abc import Callable
+from types import ModuleType
+from typing import ParamSpec, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxboost.kernels.fusion import unfused
+
+Carry = TypeVar("Carry")
+Arguments = ParamSpec("Arguments")
+
+
+def while_loop(
+    going: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry, xp: ModuleType
+) -> Carry:
+    if xp is jnp:
+        return lax.while_loop(going, step, carry)
+    while going(carry):
+        carry = step(carry)
+    return carry
+
+
+def quick_to_compile(step: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:
+    """For a loop's step whose last argument is `xp`. It is traced only once, and is `unfused`."""
+    traced = jax.jit(step, static_argnames="xp", inline=True)
+
+    @functools.wraps(step)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Carry:
+        if args[-1] is jnp:
+            return unfused(lambda: traced(*args, **kwargs))
+        return step(*args, **kwargs)
+
+    return call
