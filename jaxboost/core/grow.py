@@ -90,6 +90,7 @@ class TreeGrower:
         count = kernels.psum(size)
         values, constraints, smoothing = self.scaled_to(criterion, count)
         n_features, n_in_tree, n_in_node = self.feature_counts
+        # A sample of m features is those whose shuffled rank is under m.
         rank = permute(self.feature_rank, n_features, n_in_tree, fold_in(seed, 2))
 
         def find_splits(nodes: Nodes, order: Array, pool: Array) -> tuple[Splits, Array]:

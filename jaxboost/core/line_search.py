@@ -17,7 +17,7 @@ from jaxboost.kernels.loops import quick_to_compile, while_loop
 
 MAX_TRIALS = 120
 MARGIN = 2.0**-10  # trials keep this share of the bracket from its ends, so that both close in
-STRAGGLERS = 0.1  # times `wolfe`: the share of the slopes whose functions may be left unfinished
+STRAGGLERS = 0.1  # unfinished functions are left once they hold this · `wolfe` of all the slopes
 
 Probe = Callable[[Array], tuple[Array, Array]]  # t → the functions' values and slopes there
 
@@ -48,10 +48,10 @@ class Point(NamedTuple):
 
 
 class Bracket(NamedTuple):
-    # Two Points: the furthest that is known to be still falling, and the nearest that is known not
-    # to be, at t = ∞ until one is found. They are one array, since XLA compiles a loop for each.
-    ends: Array
-    trial: Array  # the next t to try; 0 once the search is done
+    """Low is the furthest point known to be still falling, and high the nearest known not to be."""
+
+    ends: Array  # [low and high, a Point's fields, functions]; one array compiles faster than six
+    trial: Array  # the next t to try; 0 for a function that is finished
     n_trials: Array
 
 
@@ -68,24 +68,25 @@ def search(probe: Probe, start: Start, xp: ModuleType) -> Bracket:
 
 
 def begin(start: Start, xp: ModuleType) -> Bracket:
-    zero, descends = xp.zeros_like(start.value), start.slope < -start.noise[1]
+    """The high end is at t = ∞, and the first trial is t = 1 unless the function starts uphill."""
+    zero, (_, slope_noise) = xp.zeros_like(start.value), start.noise
     ends = xp.array([(zero, start.value, start.slope), (zero + xp.inf, zero + xp.inf, zero)])
-    return Bracket(ends, zero + descends, xp.zeros((), xp.int32))
+    return Bracket(ends, zero + (start.slope < -slope_noise), xp.zeros((), xp.int32))
 
 
 def goes_on(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
     """A trial is a pass over all the rows, which a few stragglers do not repay."""
     slopes = xp.array([xp.where(bracket.trial > 0, start.slope, 0), start.slope])
-    unfinished, total = abs(slopes).reshape(2, -1).sum(axis=1)
-    few_left = unfinished < start.wolfe * STRAGGLERS * total
-    return (unfinished > 0) & ~(few_left & (bracket.n_trials > 0))
+    at_stake, total = abs(slopes).reshape(2, -1).sum(axis=1)
+    few_left = at_stake < start.wolfe * STRAGGLERS * total
+    return (at_stake > 0) & ~(few_left & (bracket.n_trials > 0))
 
 
 @quick_to_compile
 def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
-    """Takes in the newest trial. It replaces one end of the bracket, or both if it is accepted."""
+    """The newest trial replaces one end of the bracket; or both, to close it, if it is accepted."""
     (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, old.ends)
-    allowance = value_noise + 1e-3 * abs(start.value - low.value)
+    allowance = value_noise + 1e-3 * abs(start.value - low.value)  # a trifle of the fall so far
     lower = xp.isfinite(new.value) & xp.isfinite(new.slope) & (new.value <= low.value + allowance)
     falling = lower & (new.slope < -slope_noise)
 
@@ -103,11 +104,13 @@ def advance(old: Bracket, new: Point, start: Start, xp: ModuleType) -> Bracket:
 
 
 def _next_trial(ends: Array, old_width: Array, count: Array, start: Start, xp: ModuleType) -> Array:
+    """The next t to try; or 0 if the bracket is narrow, or has nothing to gain but rounding."""
     (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, ends)
     width, turn = high.t - low.t, high.slope - low.slope
     narrow = width <= xp.maximum(start.tolerance, 2 * start.eps) * low.t
     least_fall = value_noise * xp.maximum(30 * start.tolerance, start.eps)
-    done = narrow | (high.t * abs(start.slope) <= least_fall) | (count >= MAX_TRIALS)
+    nothing_to_gain = high.t * abs(start.slope) <= least_fall
+    done = narrow | nothing_to_gain | (count >= MAX_TRIALS)
 
     # Both guesses are shares of the bracket. A quadratic's tangents cross halfway along it.
     secant = -low.slope / turn
@@ -125,7 +128,7 @@ def _next_trial(ends: Array, old_width: Array, count: Array, start: Start, xp: M
 
 
 def best_point(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
-    """The t of the lower end."""
+    """The t of the end that has the smaller value."""
     (value_noise, slope_noise), (low, high) = start.noise, map(Point._make, bracket.ends)
     passed = xp.isfinite(high.value) & (high.slope > slope_noise)
     high_is_best = xp.isfinite(high.value) & (high.value < low.value)

@@ -129,7 +129,7 @@ class Proposal:
     def take(self, rho: Array | float) -> Step:
         """What a step of ρ would do to the loss. ρ is one number, or one for each output."""
         round, rho = self.round, jnp.asarray(rho, float)
-        scores = unfused(lambda: self.scores(rho))
+        scores = unfused(lambda: self.scores(rho))  # the look-ups would slow the loss
         losses = jnp.where(rho.any(), round.objective.losses(scores), round.losses)
         change = round.objective.total(losses) - round.objective.total(round.losses)
         change = jnp.where(jnp.isfinite(change), change, jnp.nan)

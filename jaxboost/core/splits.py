@@ -133,7 +133,7 @@ def score_cuts(
 def _with_subsets(
     condition: SplitCondition, ranks: Array, bins: Bins, categorical: Array
 ) -> SplitCondition:
-    """Turns a cut in the order of categories into a set. Those with no rows go with the missing."""
+    """Turns a cut in the order of categories into a set. Those with no rows go with 0, missing."""
     feature, category = condition.feature[:, None], jnp.arange(32 * bins.subset_words)
     rank = jnp.take_along_axis(ranks, bins.offsets[feature] + category, axis=1, mode="clip")
     seen = (rank >= 0) & (category <= bins.n_bins[feature])

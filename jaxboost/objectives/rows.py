@@ -69,8 +69,7 @@ class TracedRowObjective(RowObjective):
 
         if self.loss.is_cheap:
             return corrected(*derivatives(scores))
-        some_at_kink = self.kernels.total(at_kink) > 0  # `any` would compile to three loops
-        return lax.cond(some_at_kink, corrected, lambda g, h: (g, h), *derivatives(scores))
+        return lax.cond(at_kink.any(), corrected, lambda g, h: (g, h), *derivatives(scores))
 
 
 def perturbation(scores: Array) -> Array:

@@ -34,7 +34,7 @@ _MAX_CHEAP_STEPS = 24
 _CHEAP_STEPS = {
     *("add", "sub", "mul", "neg", "square", "integer_pow", "abs", "sign", "max", "min", "clamp"),
     *("lt", "le", "gt", "ge", "eq", "ne", "and", "or", "not", "select_n"),
-    *("jit", jax_compat.CUSTOM_JVP, "convert_element_type", "reshape", "slice", "squeeze"),
+    *("jit", "convert_element_type", "reshape", "slice", "squeeze"),
 }
 _MAX_CACHED = 16
 _cache: OrderedDict[Fingerprint, "Code"] = OrderedDict()
@@ -81,7 +81,7 @@ class TracedFunction:
 
     @property
     def is_cheap(self) -> bool:
-        """Whether it is a little arithmetic, which costs less to repeat than to store."""
+        """Whether it is a little arithmetic, which costs less to repeat than to branch around."""
         names = [x.primitive.name for x in jax_compat.all_equations(self.code.jaxpr)]
         return len(names) <= _MAX_CHEAP_STEPS and _CHEAP_STEPS.issuperset(names)
 

@@ -2,7 +2,7 @@
 
 XLA allocates a call's results and temporary arrays anew each time. For large ones that means page
 faults, which can cost more than the work. So a stage is handed spare arrays to use up, and hands
-them back for the next call.
+them back for the next call, its own or another stage's.
 """
 
 import contextlib

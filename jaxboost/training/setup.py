@@ -308,7 +308,7 @@ def _row_index(train: BoundLoss) -> jax.Array:
 def _all_rows(train: BoundLoss) -> Sample:
     rows, objective = train.rows, train.objective
     kept = np.ones(len(rows), bool)
-    if rows.weight is not None:  # a tiny weight may be 0 in the scores' precision
+    if rows.weight is not None:  # XLA takes a subnormal weight for 0
         kept = rows.weight.astype(train.binder.dtype) >= np.finfo(train.binder.dtype).tiny
     padded = [shard.take(kept, fill=False) for shard in train.partition.shards]
     return Sample(train.run.devices.put(padded), objective.weight, objective.unit_weight)

@@ -169,6 +169,12 @@ def test_a_kink_is_found_however_it_is_written(name, x64):
     assert at_kink(np.array([0.5, 1, 1.5])).tolist() == [False, True, False]
 
 
+def test_only_plain_arithmetic_is_cheap(x64):
+    assert traced(lambda y, f: jnp.where(y > f, 3 * (y - f), f - y))[0].is_cheap
+    assert not traced(lambda y, f: jnp.exp(0 * f) * abs(y - f))[0].is_cheap
+    assert not traced(lambda y, f: hinge_with_vjp(y - f))[0].is_cheap
+
+
 def test_any_point_may_be_on_a_kink_inside_a_loop(x64):
     function, *rest = traced(lambda y, f: lax.map(jnp.abs, jnp.array([y - f, f])).sum())
     assert function.at_kink(np.float64(1), np.ones(1), *rest)
