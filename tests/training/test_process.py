@@ -43,6 +43,7 @@ def test_numbers_args_and_other_folds_compile_nothing(compilations):
         )
 
     fit()
+    fit(subsample=0.9)  # turning it on compiles the draw
     assert compilations
     compilations.clear()
     fit(rows=1601, seed=1, scale=2.5)
