@@ -12,7 +12,6 @@ from jaxboost.core.criterion import Criterion
 from jaxboost.core.line_search import Start
 from jaxboost.core.objective import Objective, PyTree
 from jaxboost.core.sampling import fold_in
-from jaxboost.kernels.fusion import unfused
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,8 +128,7 @@ class Proposal:
     def take(self, rho: Array | float) -> Step:
         """What a step of ρ would do to the loss. ρ is one number, or one for each output."""
         round, rho = self.round, jnp.asarray(rho, float)
-        scores = unfused(lambda: self.scores(rho))  # the look-ups would slow the loss
-        losses = jnp.where(rho.any(), round.objective.losses(scores), round.losses)
+        losses = jnp.where(rho.any(), round.objective.losses(self.scores(rho)), round.losses)
         change = round.objective.total(losses) - round.objective.total(round.losses)
         change = jnp.where(jnp.isfinite(change), change, jnp.nan)
         return Step(rho, self.values, losses, change, round.state, {})

@@ -123,7 +123,7 @@ def score_cuts(
     size = min(4 * BLOCK_TILES if is_wide else BLOCK_TILES, len(cuts.label))
 
     def write_block(block: Array, scores: Array) -> Array:
-        own = unfused(lambda: score_block(block * size, size))
+        own = unfused(lambda: score_block(block * size, size), block)
         return lax.dynamic_update_slice_in_dim(scores, own, block * size, axis=0)
 
     (scores,) = kernels.empty([ShapeDtypeStruct(cuts.label.shape, jnp.float64)], [cuts.n_tiles])

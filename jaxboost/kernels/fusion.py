@@ -7,20 +7,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.jax_compat import kept_apart
-
 Result = TypeVar("Result")
 
 
-def unfused(function: Callable[[], Result]) -> Result:
-    """function(), in loops and memory of its own.
+def unfused(function: Callable[[], Result], counter: Array) -> Result:
+    """function(), in loops and memory of its own. `counter` is any traced number that is 0 or more.
 
-    On a CPU, XLA may not vectorise a loop that looks values up, writes in place or joins many
-    steps. And it hoists a `while` loop's constants into loops that each take time to compile. It
-    drops `optimization_barrier` before it fuses, but it does stop at a call.
+    On a CPU, XLA may not vectorise a loop that writes in place or that joins many steps, and it
+    drops `optimization_barrier` before it fuses. It does stop at a branch, here one always taken.
     """
-    call = jax.jit(function)
-    return lax.platform_dependent(cpu=lambda: kept_apart(call()), default=call)
+    traced_once = jax.jit(function, inline=True)
+
+    def in_branch() -> Result:
+        blank = lambda: jax.tree.map(jnp.zeros_like, traced_once.eval_shape())  # noqa: E731
+        return lax.cond(counter >= 0, traced_once, blank)
+
+    return lax.platform_dependent(cpu=in_branch, default=traced_once)
 
 
 def repeat_if(wanted: Array, times: int, step: Callable[[Array, Array], Array], x: Array) -> Array:
@@ -33,7 +35,7 @@ def repeat_if(wanted: Array, times: int, step: Callable[[Array, Array], Array], 
 
     def in_loop() -> Array:
         trips = jnp.where(wanted, times, 0)
-        return lax.fori_loop(0, trips, lambda i, x: unfused(lambda: step(i, x)), x)
+        return lax.fori_loop(0, trips, lambda i, x: unfused(lambda: step(i, x), i), x)
 
     def unrolled() -> Array:
         return jnp.where(wanted, lax.fori_loop(0, times, step, x, unroll=True), x)

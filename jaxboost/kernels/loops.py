@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.kernels.fusion import unfused
+from jaxboost.jax_compat import kept_apart
 
 Carry = TypeVar("Carry")
 Arguments = ParamSpec("Arguments")
@@ -26,13 +26,17 @@ def while_loop(
 
 
 def quick_to_compile(step: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:
-    """For a loop's step whose last argument is `xp`. It is traced only once, and is `unfused`."""
-    traced = jax.jit(step, static_argnames="xp", inline=True)
+    """For a loop's step whose last argument is `xp`. It is traced only once, and stays a call.
+
+    Otherwise XLA hoists whatever the step derives from constants, and compiles a loop for each.
+    """
+    traced = jax.jit(step, static_argnames="xp")
 
     @functools.wraps(step)
     def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Carry:
-        if args[-1] is jnp:
-            return unfused(lambda: traced(*args, **kwargs))
-        return step(*args, **kwargs)
+        if args[-1] is not jnp:
+            return step(*args, **kwargs)
+        run = functools.partial(traced, *args, **kwargs)
+        return lax.platform_dependent(cpu=lambda: kept_apart(run()), default=run)
 
     return call

@@ -153,10 +153,10 @@ def _gains(
         divides = (left[0] > 0) & (right[0] > 0)
         return jnp.where(divides, jnp.where(allowed, gain, -jnp.inf), 0)
 
-    lefts = unfused(sum_left)
+    lefts = unfused(sum_left, task.index)
     total = lefts[0][..., bins.offsets[1] - 1, None]
     score = jnp.where(total[0] > 0, criterion.node_score(total), 0)
-    gains = unfused(lambda: [gains_of(left) for left in lefts])
+    gains = unfused(lambda: [gains_of(left) for left in lefts], task.index)
     return jnp.stack([sum(gain, jnp.zeros(())) for gain in gains]), score.sum()
 
 
