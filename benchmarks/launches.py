@@ -28,6 +28,7 @@ from jax.sharding import SingleDeviceSharding
 
 from benchmarks.boosters import jaxboost
 from benchmarks.workloads import TEST_ROWS, Workload
+from jaxboost import jax_compat
 from jaxboost.core.objective import PyTree
 from jaxboost.kernels import backends
 from jaxboost.training.compiling import Runner, Stage, Usage
@@ -106,6 +107,11 @@ def named_loops(note: Callable[[str, bool], None] | None = None) -> Iterator[Non
         yield
 
 
+def as_on(gpu: jax.Device) -> contextlib.AbstractContextManager[object]:
+    """Makes a fit take the form that it has on a GPU."""
+    return mock.patch.object(jax_compat, "default_device", lambda: gpu)
+
+
 def jit_anew(stage: Stage, consumes: int | None = None) -> jax.stages.Wrapped:
     """JAX would reuse an earlier trace of the stage itself."""
     return jax.jit(lambda *arguments: stage(*arguments), donate_argnums=consumes)
@@ -131,6 +137,7 @@ def observe(work: Workload, emulator: Emulator, gpu: jax.Device) -> Observed:
     X, y = (part[:-TEST_ROWS] for part in work.data())
     with (
         mock.patch.object(Runner, "__call__", run),
+        as_on(gpu),
         mock.patch.object(backends, "choose", lambda backend: emulator.kernels),
     ):
         jaxboost(work, X, y, dtype="float32", callbacks=[end_round])
@@ -148,7 +155,7 @@ class Program(NamedTuple):
     def of(cls, call: Call) -> Self:
         with tempfile.TemporaryDirectory() as folder, jax.enable_x64(True), named_loops():
             lowered = jit_anew(call.stage, call.consumes).lower(*call.arguments)
-            hlo = lowered.compile({"xla_dump_to": folder}).as_text()
+            hlo = lowered.compile(jax_compat.GPU_OPTIONS | {"xla_dump_to": folder}).as_text()
             # If XLA makes CUDA graphs, it writes the steps again, under a longer name.
             steps = max(Path(folder).glob("*.thunk_sequence*.txt"), key=lambda x: len(x.name))
             (instructions,) = Path(folder).glob("*.thunk_metadata.txt")
@@ -219,7 +226,9 @@ def main() -> None:
         for workload in arguments.workloads:
             observed, by_loop = observe(WORKLOADS[workload], emulator, gpu), defaultdict(Counter)
             for call in observed.calls:
-                for name, counts in count(call, observed).items():
+                with as_on(gpu):
+                    of_call = count(call, observed)
+                for name, counts in of_call.items():
                     by_loop[name].update(counts)
             print_row(workload, sum(by_loop.values(), Counter()))
             for name, counts in by_loop.items() if arguments.loops else ():

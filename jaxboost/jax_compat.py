@@ -26,6 +26,13 @@ FAST_COMPILE_OPTIONS: dict[str, str | bool] = (
     {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 )
 
+GPU_OPTIONS: dict[str, Any] = {
+    # Tuning picks kernels by timing them, so a sum's order could change from run to run.
+    "xla_gpu_autotune_level": 0,
+    # Even two kernels start sooner as one CUDA graph.
+    "xla_gpu_graph_min_graph_size": 2,
+}
+
 Jaxpr: TypeAlias = core.ClosedJaxpr
 Equation: TypeAlias = core.JaxprEqn
 Literal: TypeAlias = core.Literal
@@ -302,6 +309,10 @@ def default_device() -> jax.Device:
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
+def on_accelerator() -> bool:
+    return default_device().platform != "cpu"
+
+
 def kept_apart(results: PyTree) -> PyTree:
     """Tells XLA not to inline the jitted call that has just given these results."""
     return set_xla_metadata(results, inlineable="false")
@@ -313,12 +324,11 @@ def code_digest(lowered: jax.stages.Lowered) -> tuple[str, bool]:
     return hashlib.sha256(text.encode()).hexdigest(), "callback" in text
 
 
-def compile_lowered(lowered: jax.stages.Lowered, scatters_much: bool) -> jax.stages.Compiled:
-    """JAX's persistent cache skips by default what compiles in under a second, as each stage does.
-
-    A fit needs several, so they are all stored, unless the user has chosen another threshold.
-    """
-    options: dict[str, Any] = {
+def compiler_options(scatters_much: bool) -> dict[str, Any]:
+    """For JAX's default device."""
+    if on_accelerator():
+        return GPU_OPTIONS
+    return {
         "xla_cpu_prefer_vector_width": 512,
         # YNNPACK's sums over a short axis, such as a row's outputs, are slower than XLA's own.
         "xla_cpu_experimental_ynn_fusion_type": "",
@@ -326,6 +336,13 @@ def compile_lowered(lowered: jax.stages.Lowered, scatters_much: bool) -> jax.sta
         "xla_cpu_parallel_codegen_split_count": os.cpu_count() or 1,
         "xla_backend_optimization_level": 0 if jax.config.values[_UNOPTIMISED] else 1,
     } | ({} if scatters_much else FAST_COMPILE_OPTIONS)
+
+
+def compile_lowered(lowered: jax.stages.Lowered, options: dict[str, Any]) -> jax.stages.Compiled:
+    """JAX's persistent cache skips by default what compiles in under a second, as each stage does.
+
+    A fit needs several, so they are all stored, unless the user has chosen another threshold.
+    """
     threshold = config.persistent_cache_min_compile_time_secs
     with threshold(0.0 if threshold.value == 1 else threshold.value):
         return lowered.compile(options)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct, lax
+from jax import Array, ShapeDtypeStruct
 
 from jaxboost.core.criterion import Criterion, diagonal
 from jaxboost.core.monotone import Bounds
@@ -20,6 +20,7 @@ from jaxboost.core.sampling import fold_in, permute
 from jaxboost.core.splits import BLOCK_TILES, SplitConstraints, Splits, best_splits
 from jaxboost.kernels.interface import Kernels
 from jaxboost.kernels.layout import TILE, Bins, CutRequest, NodeRows, RowValues, Tree
+from jaxboost.kernels.loops import bounded_loop
 from jaxboost.kernels.quantize import quantize
 from jaxboost.kernels.records import RecordArray
 
@@ -79,7 +80,8 @@ class TreeGrower:
     capacity: int = dataclasses.field(metadata={"static": True})  # leaves that the arrays can hold
     batch: int = dataclasses.field(metadata={"static": True})  # splits made in one step
     slots: int = dataclasses.field(metadata={"static": True})  # histograms in the pool
-    quantizes: bool = dataclasses.field(metadata={"static": True})  # if the criterion allows it
+    n_steps: int | None = dataclasses.field(metadata={"static": True})  # see `bounded_loop`
+    typical_steps: int = dataclasses.field(metadata={"static": True})  # see `quantize`; 0 is exact
 
     def grow(self, criterion: Criterion, sampled: Array, index: Array, k: Array) -> GrownTree:
         """Tree k of round `index`. Rows that are not `sampled` must have g = curvature = 0."""
@@ -132,9 +134,8 @@ class TreeGrower:
         queue = BestFirst.empty(self.capacity) if self.best_first else LevelWise.empty()
         length = self.capacity * (2 if self.best_first else 1)
         found = RecordArray.like((root, Splits.blank(self.bins, root.bounds)), length)
-        growth = lax.while_loop(
-            lambda x: x.queue.more, step, Growth(root, order, pool, found, queue)
-        )
+        growth = Growth(root, order, pool, found, queue)
+        growth = bounded_loop(lambda x: x.queue.more, step, growth, self.n_steps)
 
         places, n_splits = growth.queue.taken(self.capacity)
         nodes, splits = growth.found[places]
@@ -168,11 +169,11 @@ class TreeGrower:
             monotone=self.monotone,
         )
         g, curvature, quantized = criterion.g, criterion.curvature_channels(), None
-        if self.quantizes and len(curvature) == 1:
+        if self.typical_steps and len(curvature) == 1:
             # With λ = 0 nothing would outweigh the gains that rounding makes up in a pure node.
             wanted = regularised[0] & ~jnp.asarray(criterion.exact)
             typical_g = jnp.where(wanted, jnp.sqrt(mean_square[0]), 0)
-            quantized = quantize(g[0], curvature[0], typical_g, typical[0])
+            quantized = quantize(g[0], curvature[0], typical_g, typical[0], self.typical_steps)
         smoothing = CATEGORY_SMOOTHING * abs(typical) * regularised
         magnitude = self.kernels.total(abs(jnp.concatenate([g, curvature])))  # only CUDA reads it
         return RowValues(g, curvature, quantized, magnitude), constraints, smoothing

@@ -1,10 +1,11 @@
 """Chooses bin edges. A value is in bin 1 + the number of edges below it; bin 0 is for missing."""
 
+import functools
 import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -48,15 +49,16 @@ class BlockEdges(NamedTuple):
     merged: np.ndarray  # see `Edges.thresholds`
 
 
+ColumnEdges: TypeAlias = Callable[[np.ndarray], list[BlockEdges]]  # those of the given columns
+
+
 def find_edges(matrix: Matrix, schema: Schema, max_bins: int) -> Edges:
     """Edges for a whole table."""
     n = len(matrix)
     sample = matrix[sample_rows(0, n, n, sample_size(max_bins))]
-    if len(sample) == n:
-        return edges_from_sample(sample, schema, max_bins, None)
-    return edges_from_sample(
-        sample, schema, max_bins, lambda columns: edges_of_columns(matrix, columns, max_bins)
-    )
+    from_sample = functools.partial(edges_of_columns, sample, max_bins=max_bins)
+    from_all_rows = functools.partial(edges_of_columns, matrix, max_bins=max_bins)
+    return edges_from_sample(schema, from_sample, from_all_rows if len(sample) < n else None)
 
 
 def sample_size(max_bins: int) -> int:
@@ -64,18 +66,15 @@ def sample_size(max_bins: int) -> int:
 
 
 def edges_from_sample(
-    sample: Matrix,
-    schema: Schema,
-    max_bins: int,
-    edges_from_all_rows: Callable[[np.ndarray], list[BlockEdges]] | None,
+    schema: Schema, from_sample: ColumnEdges, from_all_rows: ColumnEdges | None
 ) -> Edges:
     """A feature with few values is split exactly, and any other into bins of about equal counts."""
     few_values = ~schema.categorical
-    blocks = edges_of_columns(sample, np.flatnonzero(few_values), max_bins)
-    if edges_from_all_rows is not None:  # the sample may have missed a rare value
+    blocks = from_sample(np.flatnonzero(few_values))
+    if from_all_rows is not None:  # the sample may have missed a rare value
         for block in blocks:
             few_values[block.columns] = block.exact
-        blocks += edges_from_all_rows(np.flatnonzero(few_values))
+        blocks += from_all_rows(np.flatnonzero(few_values))
 
     edges, merged = [np.zeros(0)] * len(few_values), [np.zeros(0, bool)] * len(few_values)
     for j in np.flatnonzero(schema.categorical).tolist():
@@ -105,7 +104,7 @@ def edges_from_counts(counts: Counts, max_bins: int) -> BlockEdges:
     has_edge = np.ones(len(ends), bool)
     has_edge[last_bins] = False
     below = ends[has_edge]
-    edges = _between(values[below].astype(float), values[below + 1].astype(float))
+    edges = between(values[below].astype(float), values[below + 1].astype(float))
     start = np.append(0, last_bins - np.arange(len(last)))
     merged = _merged_in_float32(values, ends, has_edge, edges)
     return BlockEdges(counts.columns, exact, start, edges, merged)
@@ -197,7 +196,7 @@ def _even_bins(counts: Counts, n_bins: int) -> tuple[np.ndarray, np.ndarray]:
     return np.flatnonzero(is_end), exact
 
 
-def _between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
+def between(below: np.ndarray, above: np.ndarray) -> np.ndarray:
     """Midpoints, or the lower value where rounding or an infinity leaves no point between."""
     with np.errstate(invalid="ignore"):
         middle = below / 2 + above / 2

@@ -1,6 +1,7 @@
 """Which of a process's rows each of its devices holds. Without a mesh, one holds them all."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Self
 
@@ -70,5 +71,10 @@ def sample_rows(first: int, n: int, total: int, size: int) -> slice | np.ndarray
     """Which of the rows first…first + n − 1 are in a fixed sample of `size` out of `total`."""
     if total <= size:
         return slice(None)
-    chosen = np.sort(np.random.default_rng(0).choice(total, size, replace=False)) - first
-    return chosen[(chosen >= 0) & (chosen < n)]
+    chosen = _fixed_sample(total, size)
+    return chosen[chosen.searchsorted(first) : chosen.searchsorted(first + n)] - first
+
+
+@functools.lru_cache(2)  # a fit draws the same one for its bins and for its defaults
+def _fixed_sample(total: int, size: int) -> np.ndarray:
+    return np.sort(np.random.default_rng(0).choice(total, size, replace=False))

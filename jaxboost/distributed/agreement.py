@@ -1,6 +1,7 @@
 """What a job's processes agree on before a fit: columns, bins, targets, options and the loss."""
 
 import dataclasses
+import functools
 import hashlib
 
 import jax
@@ -11,6 +12,7 @@ from jaxboost.data.binning import (
     Edges,
     edges_from_counts,
     edges_from_sample,
+    edges_of_columns,
     sample_size,
 )
 from jaxboost.data.columns import is_blank
@@ -103,8 +105,9 @@ def agreed_edges(matrix: np.ndarray, schema: Schema, max_bins: int) -> Edges:
         counts = merge_counts(column.astype(int), values, frequency.astype(int))
         return [edges_from_counts(counts, max_bins)]
 
+    from_sample = functools.partial(edges_of_columns, sample, max_bins=max_bins)
     return edges_from_sample(
-        sample, schema, max_bins, edges_from_all_rows if len(sample) < total else None
+        schema, from_sample, edges_from_all_rows if len(sample) < total else None
     )
 
 

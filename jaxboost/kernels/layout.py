@@ -145,3 +145,4 @@ class Cuts(NamedTuple):
     n_tiles: Array  # int32[]: the tiles in use
     rank: Array  # int32[nodes, cells or 0]: each category's place in the order; −1 with no rows
     n_categories: Array  # int32[nodes, features]: those that hold rows; 0 for a numeric feature
+    span: Array | None = None  # int32[owners, 2]: each one's first and end tile, if they adjoin

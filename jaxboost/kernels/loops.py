@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.jax_compat import kept_apart
+from jaxboost.jax_compat import kept_apart, on_accelerator
 
 Carry = TypeVar("Carry")
 Arguments = ParamSpec("Arguments")
@@ -19,10 +19,29 @@ def while_loop(
     going: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry, xp: ModuleType
 ) -> Carry:
     if xp is jnp:
-        return lax.while_loop(going, step, carry)
+        return eager_loop(going, step, carry)
     while going(carry):
         carry = step(carry)
     return carry
+
+
+def eager_loop(
+    going: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry
+) -> Carry:
+    """`lax.while_loop`, for a step that does no harm if the loop should not have begun.
+
+    A GPU waits for the host at each test of the condition, so it makes the first trip untested.
+    """
+    return lax.while_loop(going, step, step(carry) if on_accelerator() else carry)
+
+
+def bounded_loop(
+    going: Callable[[Carry], Array], step: Callable[[Carry], Carry], carry: Carry, trips: int | None
+) -> Carry:
+    """`lax.while_loop`; or with no test, so many `trips`, of which any spare ones do no harm."""
+    if trips is None:
+        return lax.while_loop(going, step, carry)
+    return lax.fori_loop(0, trips, lambda _, carry: step(carry), carry)
 
 
 def quick_to_compile(step: Callable[Arguments, Carry]) -> Callable[Arguments, Carry]:

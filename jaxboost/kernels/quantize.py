@@ -1,4 +1,4 @@
-"""Gradient quantisation: a CPU adds one integer to a histogram faster than several doubles."""
+"""Gradient quantisation: a histogram adds small integers faster than doubles."""
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -12,14 +12,16 @@ MAX_G_STEPS = 2**11 - 1
 MAX_CURVATURE_STEPS = 2**12 - 1
 
 
-def quantize(g: Array, c: Array, typical_g: Array, typical_c: Array) -> Quantized:
+def quantize(
+    g: Array, c: Array, typical_g: Array, typical_c: Array, typical_steps: int = TYPICAL_STEPS
+) -> Quantized:
     """Rounds g and the curvature c [rows] to whole steps.
 
     Rows that are too large for a word, or so small that rounding would blur them, stay exact. So
     no value is off by more than a seventh of itself, however unlike the others it is. If
     `typical_g` is 0, every row stays exact.
     """
-    scales = TYPICAL_STEPS / jnp.stack([typical_g, typical_c])
+    scales = typical_steps / jnp.stack([typical_g, typical_c])
     # With few bits, the order in which the typical values were summed decides nothing.
     scales = lax.reduce_precision(scales, exponent_bits=11, mantissa_bits=16)
     g_steps = jnp.rint(g * scales[0].astype(g.dtype))

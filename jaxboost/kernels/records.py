@@ -50,9 +50,17 @@ class RecordArray(Generic[Record]):
 
     def __getitem__(self, indices: Array) -> Record:
         rows = self.rows.at[indices].get(mode="clip", wrap_negative_indices=False)
+        return jax.tree.unflatten(self.structure, self._leaves(rows))
+
+    def first(self, count: int) -> list[Record]:
+        """Up to so many records, one by one, each without the first axis."""
+        leaves = self._leaves(self.rows[:count])
+        return [self.structure.unflatten(own) for own in zip(*leaves, strict=True)]
+
+    def _leaves(self, rows: Array) -> list[Array]:
         leaves, first = [], 0
         for field in self.fields:
             columns = rows[:, first : first + field.size]
             leaves.append(columns.reshape(len(rows), *field.shape).astype(field.dtype))
             first += field.size
-        return jax.tree.unflatten(self.structure, leaves)
+        return leaves

@@ -56,6 +56,7 @@ def add_cuts(
         owner=jnp.concatenate([own.owner, node * features + columns.dense_features[place]]),
         label=jnp.concatenate([own.label, cuts.label]),
         n_tiles=tiles + cuts.n_tiles,
+        span=None,
     )
 
 

@@ -12,6 +12,7 @@ from jaxboost.core.criterion import Criterion, diagonal
 from jaxboost.core.learner import Leaves, joint_leaves
 from jaxboost.core.method import Proposal, Round, Step, finite, search_step
 from jaxboost.kernels.linalg import solve
+from jaxboost.kernels.loops import eager_loop
 from jaxboost.methods.exact import quadratic_model, search_leaves
 from jaxboost.methods.output_rates import DISPERSIONS, OUTPUT_SHARES, dispersion_shares
 from jaxboost.methods.prepared import follows_prepared_g
@@ -188,7 +189,7 @@ def safe_step(proposal: Proposal) -> Step:
     one = jnp.ones(())
     (no_losses,) = round.objective.kernels.empty([round.losses], [proposal.values])
     untried = Step(one, proposal.values, no_losses, one * jnp.inf, round.state, {})
-    end = lax.while_loop(lambda x: x.goes_on, attempt, Halving(untried, proposal.rho, one > 0))
+    end = eager_loop(lambda x: x.goes_on, attempt, Halving(untried, proposal.rho, one > 0))
     return end.best._replace(state=next_state(proposal), diagnostics=diagnostics)
 
 

@@ -189,8 +189,10 @@ def _identity(setup: Setup, options: Options) -> dict[str, str]:
     binned = options.base_learner == "tree"
     features = data.bins.by_column if binned else data.schema.encode(data.rows.table)
     objective = setup.train.objective
-    on_host = devices.get([f.captured for f in traced_functions((objective, rounds.refresh))])[0]
-    code = [f.code.fingerprint.digest for f in traced_functions((objective, rounds.refresh))]
+    on_host = devices.get([f.captured for f in traced_functions((objective, rounds.plan.refresh))])[
+        0
+    ]
+    code = [f.code.fingerprint.digest for f in traced_functions((objective, rounds.plan.refresh))]
     method_state = devices.get(jax.tree.map(_without_keys, rounds.carried.state.method))
     return settings | {
         "rows": arrays_digest((features, data.edges.values, str(data.schema), per_row(data.rows))),

@@ -198,10 +198,11 @@ def _start_compiling(
     lowered: jax.stages.Lowered, usage: Usage, in_background: bool
 ) -> Future[jax.stages.Compiled]:
     compiled: Future[jax.stages.Compiled] = Future()
+    options = jax_compat.compiler_options(usage.scatters_much)
 
     def work() -> None:
         try:
-            compiled.set_result(jax_compat.compile_lowered(lowered, usage.scatters_much))
+            compiled.set_result(jax_compat.compile_lowered(lowered, options))
         except BaseException as error:
             compiled.set_exception(error)
 

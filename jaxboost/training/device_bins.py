@@ -5,7 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxboost.data.binning import (
     BlockEdges,
@@ -14,12 +14,15 @@ from jaxboost.data.binning import (
     edges_of_columns,
     sample_size,
 )
-from jaxboost.data.padding import padded_length
+from jaxboost.data.padding import next_power, padded_length
 from jaxboost.data.partition import sample_rows
 from jaxboost.data.schema import Schema
 from jaxboost.kernels.layout import Bins
 from jaxboost.training.bins import as_bins
+from jaxboost.training.device_edges import edges_on_device
 from jaxboost.training.devices import is_on_accelerator
+
+BLOCK_VALUES = 2**24  # that are binned at once, which bounds the working memory
 
 
 def can_bin_on_device(X: object) -> bool:
@@ -30,32 +33,60 @@ def bin_on_device(X: Array, schema: Schema, max_bins: int) -> tuple[Edges, Bins]
     """The same edges and bins as on the host, for a table of numbers alone."""
     with jax.enable_x64(True):
         edges = _find_edges(X, schema, max_bins)
-        padded = np.full((X.shape[1], max_bins), np.inf)
+        padded = np.full((X.shape[1], next_power(max_bins)), np.inf)
         for row, own in zip(padded, edges.by_feature, strict=True):
             row[: len(own)] = own
-        by_row, by_column, has_missing = _digitize(X, padded, edges.dtype)
+        by_row, by_column, has_missing = _digitize(X, _rounded_down(padded, X.dtype), edges.dtype)
     return edges, as_bins(by_row, by_column, edges, schema.categorical, bool(has_missing))
 
 
 def _find_edges(X: Array, schema: Schema, max_bins: int) -> Edges:
-    """The host fetches a sample of the rows, and the whole of any column with few values."""
+    find = edges_on_device if X.dtype == np.float32 else _edges_on_host
+    rows = sample_rows(0, len(X), len(X), sample_size(max_bins))
+    from_all_rows = functools.partial(find, X, max_bins=max_bins)
+    if isinstance(rows, slice):
+        return edges_from_sample(schema, from_all_rows, None)
+    from_sample = functools.partial(find, jnp.take(X, rows, axis=0), max_bins=max_bins)
+    return edges_from_sample(schema, from_sample, from_all_rows)
 
-    def from_all_rows(columns: np.ndarray) -> list[BlockEdges]:
-        blocks = edges_of_columns(np.asarray(X[:, columns]), np.arange(len(columns)), max_bins)
-        return [block._replace(columns=columns[block.columns]) for block in blocks]
 
-    sample = np.asarray(X[sample_rows(0, len(X), len(X), sample_size(max_bins))])
-    return edges_from_sample(
-        sample, schema, max_bins, from_all_rows if len(sample) < len(X) else None
-    )
+def _edges_on_host(X: Array, columns: np.ndarray, max_bins: int) -> list[BlockEdges]:
+    """For float64, whose near ties only the host looks for."""
+    blocks = edges_of_columns(np.asarray(X[:, columns]), np.arange(len(columns)), max_bins)
+    return [block._replace(columns=columns[block.columns]) for block in blocks]
+
+
+def _rounded_down(edges: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A value of this type is above an edge exactly if it is above the rounded one."""
+    nearest = edges.astype(dtype)
+    return np.nextafter(nearest, -np.inf, out=nearest, where=nearest > edges)
 
 
 @functools.partial(jax.jit, static_argnums=2)
 def _digitize(X: Array, edges: Array, dtype: np.dtype) -> tuple[Array, Array, Array]:
     """The bins by row and by column, padded with copies of the first row, and if any is missing."""
-    count_below = functools.partial(jnp.searchsorted, method="scan_unrolled")
-    below = jax.vmap(count_below, in_axes=(0, 1), out_axes=1)(edges, X)
-    bins = jnp.where(jnp.isnan(X), 0, 1 + below).astype(dtype)
-    padding = jnp.repeat(bins[:1], padded_length(len(X)) - len(X), axis=0)
-    by_row = jnp.concatenate([bins, padding])
-    return by_row, by_row.T, jnp.isnan(X).any()
+    n, features = X.shape
+    block = min(n, max(1, BLOCK_VALUES // next_power(features)))
+
+    def write_block(i: Array, by_column: Array) -> Array:
+        first = jnp.minimum(i * block, n - block)
+        # Were X not sliced flat, XLA would transpose the whole of it before the loop.
+        rows = lax.dynamic_slice_in_dim(X.ravel(), first * features, block * features)
+        own = _bins_of(rows.reshape(block, features).T, edges, dtype)
+        return lax.dynamic_update_slice_in_dim(by_column, own, first, axis=1)
+
+    by_column = jnp.zeros((features, padded_length(n)), dtype)
+    by_column = lax.fori_loop(0, -(-n // block), write_block, by_column)
+    by_column = by_column.at[:, n:].set(by_column[:, :1])
+    return by_column.T, by_column, by_column.min() == 0
+
+
+def _bins_of(columns: Array, edges: Array, dtype: np.dtype) -> Array:
+    """A binary search with narrow indices. On a GPU, `jnp.searchsorted` takes many times longer."""
+    first = jnp.arange(0, edges.size, edges.shape[1], dtype=jnp.int32)[:, None]
+    below = jnp.zeros(columns.shape, np.min_scalar_type(edges.shape[1] - 1))
+    for bit in reversed(range(edges.shape[1].bit_length() - 1)):
+        index = first + below.astype(jnp.int32) + (2**bit - 1)
+        edge = edges.ravel().at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        below += (edge < columns).astype(below.dtype) << bit
+    return jnp.where(jnp.isnan(columns), 0, 1 + below.astype(dtype))

@@ -1,18 +1,23 @@
 """Where a fit runs: on one device, or through `distributed` on a mesh."""
 
 import contextlib
+import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Protocol, TypeGuard
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.sharding import Mesh
 
 from jaxboost.core.objective import PyTree
-from jaxboost.data.partition import RowPartition
+from jaxboost.data.partition import RowPartition, Shard
 from jaxboost.data.rows import Rows
 from jaxboost.jax_compat import default_device
+
+MIN_ROWS_PADDED_ON_DEVICE = 2**19  # with fewer, compiling that would cost more than it saves
 
 
 class Devices(Protocol):
@@ -55,6 +60,21 @@ class Devices(Protocol):
         """Raises any process's error in all of them, so that none is left waiting."""
 
 
+class DeviceShard(Shard):
+    """All the rows, on a GPU. They are padded there, and a constant is sent as one number."""
+
+    def take(self, array: np.ndarray, axis: int = 0, fill: float | None = None) -> PyTree:
+        compact = array[tuple(slice(None if stride else 1) for stride in array.strides)]
+        return _pad(compact, array.shape, axis, self.length, fill)
+
+
+@functools.partial(jax.jit, static_argnums=(1, 2, 3, 4))
+def _pad(array: Array, shape: tuple[int, ...], axis: int, length: int, fill: float | None) -> Array:
+    array = jnp.broadcast_to(array, shape)
+    padding = jnp.repeat(lax.slice_in_dim(array, 0, 1, axis=axis), length - shape[axis], axis)
+    return jnp.concatenate([array, padding if fill is None else jnp.full_like(padding, fill)], axis)
+
+
 class OneDevice:
     axis = None
     n_processes = 1
@@ -67,7 +87,12 @@ class OneDevice:
         return hash(OneDevice)
 
     def partition(self, rows: Rows, by_group: bool) -> RowPartition:
-        return RowPartition.whole(len(rows), rows.group if by_group else None)
+        whole = RowPartition.whole(len(rows), rows.group if by_group else None)
+        if len(rows) < MIN_ROWS_PADDED_ON_DEVICE or default_device().platform == "cpu":
+            return whole
+        return dataclasses.replace(
+            whole, shards=[DeviceShard(slice(None), len(rows), whole.length)]
+        )
 
     def put(self, parts: Sequence[PyTree]) -> PyTree:
         return jax.device_put(jax.tree.map(_on_default_device, parts[0]))

@@ -100,7 +100,7 @@ class BoundLoss:
     def sample(self, array: Array) -> np.ndarray:
         """The same sample from an array [..., rows] in every process, whatever the devices."""
         if self.run.devices.axis is None and is_on_accelerator(array):
-            return np.asarray(array[..., : len(self.rows)][..., self._sample_rows])
+            return np.asarray(_take_rows(array, self._sample_index))
         return self._sampled(self.partition.join(self.run.devices.get(array)))
 
     @property
@@ -163,6 +163,11 @@ class BoundLoss:
             max(MIN_SAMPLE_ROWS, SAMPLE_SCORES // self.binder.loss.n_outputs)
         )
 
+    @functools.cached_property
+    def _sample_index(self) -> Array:
+        rows = self._sample_rows
+        return self.put_shared(np.arange(len(self.rows)) if isinstance(rows, slice) else rows)
+
     def _sampled(self, array: np.ndarray) -> np.ndarray:
         return self.run.devices.concatenate(array[..., self._sample_rows].T).T
 
@@ -173,6 +178,11 @@ class BoundLoss:
         arrays = (y.reshape(len(y), -1).T[: max(4, n_outputs)] for y in jax.tree.leaves(rows.y))
         columns = (column for array in arrays for column in self._sampled(array))
         return [column.astype(self.binder.dtype) - margin for column in columns]
+
+
+@jax.jit
+def _take_rows(array: Array, rows: Array) -> Array:
+    return array[..., rows]
 
 
 class Evaluation(NamedTuple):

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import sys
+import time
 import warnings
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,14 +16,15 @@ from jaxboost.core.objective import PyTree
 from jaxboost.errors import TrainingError
 from jaxboost.model.model import Model, present
 from jaxboost.objectives.binding import targets
+from jaxboost.training.bursts import FIRST_BURST, next_burst
 from jaxboost.training.checkpoint import Checkpoint, CheckpointFiles
 from jaxboost.training.devices import devices_for
 from jaxboost.training.history import Info, Record
 from jaxboost.training.initialize import BoundLoss
 from jaxboost.training.metrics import as_metrics, runs_against
 from jaxboost.training.options import Options
-from jaxboost.training.rounds import ValidScores
 from jaxboost.training.setup import Setup
+from jaxboost.training.whole_round import ValidScores
 
 
 @dataclasses.dataclass
@@ -41,8 +43,8 @@ class EarlyStopping:
         return self.patience is not None and rounds - self.best >= self.patience
 
 
-class StartedRound(NamedTuple):
-    """Its arrays are ready when the devices are done."""
+class Outcome(NamedTuple):
+    """Of one round."""
 
     record: Record
     factors: np.ndarray | None  # of a `reweight` rule
@@ -96,11 +98,11 @@ class Loop:
         """Runs the rounds until there is a reason to stop, and yields their count after each."""
         if self._options.rules.needs_curvature and not self._setup.curved:
             raise self._failure(0, "h is 0 in every row, so the loss has no Newton step")
-        for started in self._started_rounds():
-            record = self._devices.get_shared(started.record)
+        outcomes = self._in_bursts() if self._setup.rounds.runs_bursts else self._one_by_one()
+        for record, factors, rate, valid in outcomes:
             self._check(record)
-            self._history.add(record, started.rate, started.factors)
-            for key, value in self._metric_values(started.valid).items():
+            self._history.add(record, rate, factors)
+            for key, value in self._metric_values(valid).items():
                 self._history.logs.setdefault(key, []).append(value)
             rounds, stops = len(self._history), self._stops()
             if self._files and not stops and rounds % self._files.every == 0:
@@ -121,20 +123,38 @@ class Loop:
             score = self.metric.sign * self._metric_values(self._valid_now)[self.score_key]
         return np.inf if np.isnan(score) else score
 
-    def _started_rounds(self) -> Iterator[StartedRound]:
+    def _one_by_one(self) -> Iterator[Outcome]:
         """Where it can, it keeps one round ahead, so that the host's work hides behind that."""
         # A checkpoint reads the scores after each round, and a schedule may follow a callback.
         # Processes must not talk while a round is under way.
         in_step = self._options.callbacks or self._devices.n_processes > 1
-        started: list[StartedRound] = []
+        started: list[Outcome] = []
         for r in range(len(self._history), self._options.n_estimators):
             rate = self._options.rate(self._earlier + r)
             with jax.enable_x64(True):  # only here, and not around the user's callbacks
                 record, factors = self._setup.rounds.next(rate)
-            started.append(StartedRound(record, factors, rate, self._valid_now))
+            started.append(Outcome(record, factors, rate, self._valid_now))
             if in_step or len(started) > 1:
-                yield started.pop(0)
-        yield from started
+                yield self._fetched(started.pop(0))
+        yield from map(self._fetched, started)
+
+    def _fetched(self, started: Outcome) -> Outcome:
+        return started._replace(record=self._devices.get_shared(started.record))
+
+    def _in_bursts(self) -> Iterator[Outcome]:
+        options, stopping, wanted = self._options, self._stopping, FIRST_BURST
+        while (done := len(self._history)) < options.n_estimators:
+            if options.callbacks or self._metrics:  # these see the scores after each round
+                wanted = 1
+            elif stopping.patience:
+                wanted = min(wanted, max(1, stopping.best + stopping.patience - done))
+            rounds = range(done, min(done + wanted, options.n_estimators))
+            rates, began = [options.rate(self._earlier + r) for r in rounds], time.perf_counter()
+            with jax.enable_x64(True):
+                records = self._setup.rounds.burst(rates)
+            wanted = next_burst(len(records), time.perf_counter() - began)
+            for record, rate in zip(records, rates, strict=False):
+                yield Outcome(record, None, rate, self._valid_now)
 
     def _resume(self, files: CheckpointFiles) -> None:
         with jax.enable_x64(True):

@@ -40,8 +40,9 @@ from jaxboost.training.initialize import BoundLoss, initialize, with_fisher
 from jaxboost.training.learners import base_learner, valid_features
 from jaxboost.training.options import Options
 from jaxboost.training.reweighting import Reweighter, Scored
-from jaxboost.training.rounds import Carried, Rounds, Validation, ValidScores, mean_loss
+from jaxboost.training.rounds import Rounds
 from jaxboost.training.subsampling import Sampler, row_ranks, sample_size
+from jaxboost.training.whole_round import Carried, Plan, Validation, ValidScores, mean_loss
 
 # Made once, so that fits with the same named method share compiled code without tracing it.
 CHECKED = {name: checking.checked(method) for name, method in methods.NAMED.items()}
@@ -137,14 +138,10 @@ def prepare(
     params = train.binder.params
     optimizer = parameters.Optimizer(loss.optimizer)
     optimizer_state = train.put_shared(optimizer.first_state(params))
+    sample = _sampler(train, options) if options.subsample < 1 else _all_rows(train)
     rounds = Rounds(
-        problem=problem,
-        grower=base.grower,
-        sample=_sampler(train, options) if options.subsample < 1 else _all_rows(train),
-        refresh=refresh,
+        plan=Plan(problem, base.grower, sample, refresh, optimizer, validation),
         reweighter=reweighter,
-        optimizer=optimizer,
-        validation=validation,
         carried=Carried(state, valid_scores, train.objective.params, optimizer_state),
         run=run,
         put_rate=functools.lru_cache(1)(lambda rate: train.put_shared(np.float64(rate))),
@@ -307,7 +304,7 @@ def _row_index(train: BoundLoss) -> jax.Array:
 
 def _all_rows(train: BoundLoss) -> Sample:
     rows, objective = train.rows, train.objective
-    kept = np.ones(len(rows), bool)
+    kept = np.broadcast_to(True, len(rows))
     if rows.weight is not None:  # XLA takes a subnormal weight for 0
         kept = rows.weight.astype(train.binder.dtype) >= np.finfo(train.binder.dtype).tiny
     padded = [shard.take(kept, fill=False) for shard in train.partition.shards]

@@ -5,12 +5,14 @@ from jax import ShapeDtypeStruct
 
 from jaxboost import jax_compat
 from jaxboost.core.grow import TreeGrower
-from jaxboost.data.padding import next_power
+from jaxboost.data.padding import next_power, padded_length
 from jaxboost.data.schema import Schema
 from jaxboost.kernels import native
 from jaxboost.kernels.cuda import CudaKernels
+from jaxboost.kernels.cuda.histogram import most_typical_steps
 from jaxboost.kernels.interface import Kernels
 from jaxboost.kernels.layout import LANES, TILE, Bins, SparseColumns
+from jaxboost.kernels.quantize import TYPICAL_STEPS
 from jaxboost.methods.symmetric import symmetric_tree
 from jaxboost.training.bins import TreeCost, sparse_where_faster
 from jaxboost.training.options import Options
@@ -21,7 +23,7 @@ MIN_QUANTIZED_ROWS = 2**16
 MAX_BATCH = 16  # a whole level of a tree of depth 6
 BATCH_CELLS = 2**18  # with more, one step's cuts would not stay in a CPU's cache
 POOL_CELLS = 2**22
-# A GPU waits for the host after each step, so only memory limits its batch.
+# Each step costs a GPU many launches, so only memory limits its batch.
 GPU_BATCH = 64
 GPU_BATCH_CELLS = 2**21
 
@@ -38,11 +40,11 @@ def tree_grower(
     leaves = min(options.max_leaves or NO_LIMIT, 2 ** min(depth, 30), max(1, n // min_samples))
     if symmetric:
         leaves = 2**depth  # of which some may be empty
-    # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
-    capacity = max(256, next_power(leaves, 4))
-
     uses_cuda = isinstance(kernels.backend, CudaKernels)
-    on_cpu = jax_compat.default_device().platform == "cpu" and not uses_cuda
+    on_cpu = not (jax_compat.on_accelerator() or uses_cuda)
+    # Array sizes come in few steps, so that most changes of depth or leaves compile nothing.
+    capacity = max(64 if uses_cuda else 256, next_power(leaves, 4))
+
     if kernels.backend is native and kernels.axis is None and options.grow_rule is None:
         steps = leaves if best_first else min(depth, 8) + leaves // (8 * MAX_BATCH) * 8
         bins = sparse_where_faster(bins, TreeCost(n, leaves, steps))
@@ -56,6 +58,11 @@ def tree_grower(
     if kernels.backend is not native and not best_first:
         # These clear the whole pool for each tree.
         slots = min(slots, 16 if depth <= 6 else capacity // 4 if uses_cuda else 64)
+    # If each step makes a whole level, a GPU need not ask the host whether to go on.
+    n_steps = depth if uses_cuda and not best_first and depth <= batch.bit_length() + 1 else None
+    typical_steps = TYPICAL_STEPS if n >= MIN_QUANTIZED_ROWS and (on_cpu or uses_cuda) else 0
+    if uses_cuda:
+        typical_steps = min(typical_steps, most_typical_steps(padded_length(n)))
 
     kept = schema.positions(options.keep_features, "keep_features")
     droppable = ~np.isin(np.arange(len(schema.kinds)), kept)
@@ -84,7 +91,8 @@ def tree_grower(
         capacity=capacity,
         batch=1 if best_first else batch,
         slots=slots,
-        quantizes=n >= MIN_QUANTIZED_ROWS and on_cpu,
+        n_steps=n_steps,
+        typical_steps=typical_steps,
     )
 
 

@@ -39,7 +39,8 @@ def grower(kernels, bins, best_first, max_depth, max_leaves, min_samples_leaf, g
         capacity=CAPACITY,
         batch=1 if best_first else 2,
         slots=5,
-        quantizes=False,
+        n_steps=None,
+        typical_steps=0,
     )
 
 

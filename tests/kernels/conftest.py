@@ -7,8 +7,10 @@ import sys
 import jax
 import pytest
 
+from jaxboost import jax_compat
 from jaxboost.kernels import backends, native
 from jaxboost.kernels.cuda.device import load_launcher
+from jaxboost.training import devices
 from tests.kernels.emulator import Emulator
 
 
@@ -32,3 +34,36 @@ def kernels(request):
         pytest.skip("installed without a compiler")
     with jax.default_device("cpu"):
         yield native if request.param == "cpu" else request.getfixturevalue("emulator").kernels
+
+
+@pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request, monkeypatch):
+    """JAX's default device."""
+    if request.param == "real":
+        if jax.default_backend() != "gpu":
+            pytest.skip("JAX has no GPU")
+        yield jax.devices()[0]
+        return
+    stand_in = jax.devices("cpu")[-1]
+
+    def default_device(real=jax_compat.default_device):
+        device = real()
+        return Disguised(device) if device == stand_in else device
+
+    for module in (backends, devices, jax_compat):
+        monkeypatch.setattr(module, "default_device", default_device)
+    with jax.default_device(stand_in):
+        yield stand_in
+
+
+class Disguised:
+    platform = "gpu"
+
+    def __init__(self, device):
+        self.id, self.device = device.id, device
+
+    def __eq__(self, other):
+        return other is self.device
+
+    def __hash__(self):
+        return hash(self.device)

@@ -14,45 +14,13 @@ import jaxboost as jb
 from jaxboost import jax_compat
 from jaxboost.data import binning
 from jaxboost.kernels import backends, cuda, native, reference
-from jaxboost.training import devices, initialize
+from jaxboost.training import bursts, device_bins, device_edges, devices, initialize
 from jaxboost.training.compiling import Runner
 from jaxboost.training.fit import own_devices
+from tests.kernels.conftest import Disguised
 
 pytestmark = pytest.mark.skipif(not native.load(), reason="installed without a compiler")
 X, Y = (array.astype("f4").astype(float) for array in regression())  # as JAX holds them
-
-
-@pytest.fixture(params=["pretended", pytest.param("real", marks=pytest.mark.gpu)])
-def gpu(request, monkeypatch):
-    """JAX's default device."""
-    if request.param == "real":
-        if jax.default_backend() != "gpu":
-            pytest.skip("JAX has no GPU")
-        yield jax.devices()[0]
-        return
-    stand_in = jax.devices("cpu")[-1]
-
-    def default_device():
-        device = jax_compat.default_device()
-        return Disguised(device) if device == stand_in else device
-
-    for module in (backends, devices):
-        monkeypatch.setattr(module, "default_device", default_device)
-    with jax.default_device(stand_in):
-        yield stand_in
-
-
-class Disguised:
-    platform = "gpu"
-
-    def __init__(self, device):
-        self.id, self.device = device.id, device
-
-    def __eq__(self, other):
-        return other is self.device
-
-    def __hash__(self):
-        return hash(self.device)
 
 
 @pytest.fixture
@@ -129,10 +97,22 @@ def fetched(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize(("dtype", "rows", "max_bins"), [("f4", 140_000, 255), ("f8", 900, 400)])
-def test_a_table_on_the_gpu_gets_the_bins_that_it_would_on_the_host(gpu, dtype, rows, max_bins):
+@pytest.mark.parametrize(
+    ("dtype", "rows", "max_bins"), [("f4", 9_000, 255), ("f4", 900, 7), ("f8", 900, 400)]
+)
+def test_a_table_on_the_gpu_gets_the_bins_that_it_would_on_the_host(
+    gpu, dtype, rows, max_bins, monkeypatch
+):
+    monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 512)
+    monkeypatch.setattr(device_edges, "MIN_LENGTH", 512)
+    monkeypatch.setattr(device_edges, "BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(device_bins, "BLOCK_VALUES", 2**13)
     rng = np.random.default_rng(0)
-    table = rng.normal(size=(rows, 5)).astype(dtype)
+    table = rng.normal(size=(rows, 20)).astype(dtype)
+    table[:, 5] = 1 + rng.integers(0, 9, rows) * 2.0**-23  # no float32 lies between these
+    for j in range(6, 20):  # some values are too common for one bin
+        table[:, j] = np.floor(rng.pareto(rng.uniform(0.1, 0.6), rows)) * rng.choice([-1, 1])
+        table[rng.random(rows) < rng.choice([0, 0.5]), j] = np.nan
     table[:, 1], table[:, 2], table[:, 4] = table[:, 1].round(), np.nan, 1
     table[:4, 3] = np.inf, -np.inf, np.nan, -0.0
     table[rng.choice(rows, 200), 4] = np.arange(200)  # so rare that the sample misses some
@@ -152,6 +132,7 @@ def test_a_table_on_the_gpu_gets_the_bins_that_it_would_on_the_host(gpu, dtype, 
 def test_a_fit_on_the_gpu_fetches_only_samples_of_x_g_and_h(gpu, fetched, monkeypatch):
     monkeypatch.setattr(binning, "MIN_SAMPLE_ROWS", 512)
     monkeypatch.setattr(initialize, "SAMPLE_SCORES", 2**12)
+    monkeypatch.setattr(bursts, "MAX_RECORDED", 2**12)
     table, y = (array.astype("f4") for array in regression(20_000))
     options = {"backend": "jax", "n_estimators": 2, "max_depth": 2, "max_bins": 16}
     found = jb.fit(squared, jax.device_put(table, gpu), y, **options)

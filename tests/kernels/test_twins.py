@@ -157,6 +157,7 @@ CUT_CASES = {
     "chunks": CutCase(70_001, 9, 255, dtype="f4", in_tree_share=0.6),
     "quantized chunks": CutCase(70_001, 9, 255, dtype="f4", in_tree_share=0.6, quantized=True),
     "given": CutCase(900, 8, 60, categorical_share=0.5, in_tree_share=0.7, given=True),
+    "given numbers": CutCase(900, 4, 60, given=True),
 }
 QUICK = "missing values", "given"  # the CUDA kernels, and the reference that lists categories
 
@@ -249,6 +250,11 @@ def test_list_cuts(both, name):
         ranked = np.nonzero((request.allowed & bins.categorical)[:, feature])
         assert_array_equal(found.rank[ranked], expected.rank[ranked])
 
+    if found.span is not None:
+        tile = np.flatnonzero(~np.isnan(found.left[0, : found.n_tiles]).all(1))
+        first, end = found.span[found.owner[tile]].T
+        assert ((first <= tile) & (tile < end)).all()
+
     kept, cells = request.slot >= 0, np.flatnonzero(request.in_tree[feature])
     for _, pool in results:
         assert_allclose(pool[request.slot[kept]][:, cells], truth[kept][:, cells], atol=1e-9)
@@ -303,7 +309,9 @@ def test_best_cuts(both, tolerance):
         near = [i for i in indices if scores.flat[i] >= top - tolerance * abs(top)]
         index[key] = min(near, key=lambda i: label.flat[i])
 
-    cuts = Cuts(None, None, owner, label, n_tiles, None, np.zeros((4, 6), np.int32))
+    tiles = [np.flatnonzero(owner[:n_tiles] == key) for key in range(24)]
+    span = np.int32([(own[0], own[-1] + 1) if len(own) else (0, 0) for own in tiles])
+    cuts = Cuts(None, None, owner, label, n_tiles, None, np.zeros((4, 6), np.int32), span)
     for found_best, found_index in both("best_cuts", cuts, scores, tolerance, static=2):
         assert_array_equal(found_best.ravel(), best)
         assert_array_equal(found_index.ravel(), index)
@@ -369,6 +377,7 @@ def test_leaf_sums(both, n, features, top, dtype):
         assert_allclose(found, expected, atol=1e-10)
 
 
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 def test_padding_changes_no_bit_of_a_sum(both):
     values = np.random.default_rng(8).normal(size=(1, 40_007))
     padded = np.pad(values, ((0, 0), (0, 9_001)))

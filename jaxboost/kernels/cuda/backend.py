@@ -5,12 +5,13 @@ from collections.abc import Sequence
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 from jax import ShapeDtypeStruct as Shape
 from jax.typing import DTypeLike
 
 from jaxboost.kernels import reference
-from jaxboost.kernels.cuda.device import THREADS, Device, Grid
+from jaxboost.kernels.cuda.device import THREADS, WARP, Device, Grid, ceil_div
+from jaxboost.kernels.cuda.histogram import fixed_point_histogram
 from jaxboost.kernels.cuda.linking import link
 from jaxboost.kernels.layout import (
     TILE,
@@ -22,16 +23,16 @@ from jaxboost.kernels.layout import (
     SplitCondition,
     Tree,
 )
-from jaxboost.kernels.quantize import dequantize
 
-WARP = 32
-CELL_BYTES = 20  # of shared memory: a count, and two 64-bit sums
-LEAF_BYTES = 8 * THREADS // WARP  # a float64 for each warp
+LEAF_BYTES = 8 * THREADS // WARP  # of shared memory: a float64 for each warp
+LEAF_TABLE_BYTES = 2**16  # with more, too few blocks would run at once
+MAX_LEAF_CHANNELS = 4  # that one block sums
+ROWS_IN_FLIGHT = 4  # see sums.cu
 
 
 @dataclasses.dataclass(frozen=True)
 class CudaKernels:
-    """Sorting categories and choosing the best cuts are left to XLA."""
+    """Sorting categories, and plain sums, are left to XLA."""
 
     device: Device
 
@@ -39,30 +40,36 @@ class CudaKernels:
         return reference.empty(shapes, after)
 
     def total(self, values: Array, weight: Array | None) -> Array:
-        channels, rows = values.shape
-        blocks_per_channel = _ceil_div(self.device.resident_blocks(), channels)
-        blocks = min(self.device.grid_over(rows).x, blocks_per_channel)
-        parts = self._partial_sums(values, weight, blocks)
-        return self._partial_sums(parts, None, 1)[:, 0]
+        """On a GPU, XLA sums in a fixed order, and in the same pass that computes the values."""
+        return jnp.sum(values.astype(jnp.float64) * (1 if weight is None else weight), axis=1)
 
     def leaf_sums(
         self, leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int
     ) -> Array:
-        values = jnp.concatenate(arrays)
-        grid = self._windowed_grid(n_leaves, LEAF_BYTES, len(values), THREADS)
-        grid = grid._replace(x=min(grid.x, self.device.grid_over(len(leaf)).x))
-        shape = Shape((len(values), n_leaves, grid.x), jnp.float64)
-        (parts,) = self.device.launch(
-            "sums.sum_by_leaf", grid, [leaf, sampled, values], [shape], values=values.dtype
+        device, values = self.device, jnp.concatenate(arrays)
+        most = np.clip(LEAF_TABLE_BYTES // (LEAF_BYTES * n_leaves), 1, MAX_LEAF_CHANNELS)
+        groups = ceil_div(len(values), int(most))
+        channels = ceil_div(len(values), groups)
+        windows = ceil_div(n_leaves, device.limits.shared_bytes // (channels * LEAF_BYTES))
+        shared_bytes = ceil_div(n_leaves, windows) * channels * LEAF_BYTES
+        at_once = max(1, device.resident_blocks(THREADS, shared_bytes) // (windows * groups))
+        blocks = min(at_once, ceil_div(len(leaf), ROWS_IN_FLIGHT * THREADS))
+        (parts,) = device.launch(
+            "sums.sum_by_leaf",
+            Grid(blocks, windows, groups, THREADS, shared_bytes),
+            [leaf, sampled, values],
+            [Shape((blocks, len(values), n_leaves), jnp.float64)],
+            values=values.dtype,
+            kChannels=channels,
         )
-        return self._partial_sums(parts.reshape(-1, grid.x), None, 1, WARP).reshape(-1, n_leaves)
+        return parts.sum(0)
 
     def select_rows(self, chosen: Array) -> tuple[Array, Array]:
         start, size = jnp.zeros(1, jnp.int32), jnp.full(1, len(chosen), jnp.int32)
         order, (count,) = self._mark_and_move(
             "mark_chosen", [chosen], Shape(chosen.shape, jnp.int32), start, size, np.uint8
         )
-        return jnp.where(jnp.arange(len(order)) < count, order, 0), count
+        return order, count
 
     def partition(
         self, condition: SplitCondition, by_column: Array, rows: NodeRows
@@ -71,25 +78,9 @@ class CudaKernels:
         return self._mark_and_move("mark_by_condition", reads, *rows, by_column.dtype)
 
     def histogram(self, bins: Bins, values: RowValues, rows: NodeRows) -> Array:
-        nodes, channels = len(rows.start), values.channels - 1
-        g, curvature = values.g, values.curvature
-        if values.quantized is not None:
-            g, curvature = dequantize(values.quantized, g, curvature)
-
-        # A block adds two channels, so an odd one out needs a spare lane beside it.
-        pairs = _ceil_div(channels, 2)
-        lanes = max(values.lanes, 1 + 2 * pairs)
-        if (magnitude := values.magnitude) is None:
-            magnitude = self.total(abs(jnp.concatenate([g, curvature])), None)
-        unit = jnp.pad(_fixed_point_unit(magnitude), (1, lanes - 1 - channels), constant_values=1)
-
-        grid = self._windowed_grid(bins.cells, CELL_BYTES, pairs, self.device.limits.block_threads)
-        reads = [bins.by_row, bins.offsets, *rows, g, curvature, unit]
-        zeros = jnp.zeros((nodes, bins.cells, lanes), jnp.int64)
-        (sums,) = self.device.launch(
-            "histogram.histogram", grid, reads, [zeros], bins.by_row.dtype, g.dtype
-        )
-        return (sums * unit)[..., : values.lanes]
+        sums, unit = fixed_point_histogram(self.device, bins, values, rows)
+        unit = jnp.pad(unit, (1, values.lanes - values.channels), constant_values=1)
+        return jnp.where(rows.size[:, None, None] > 0, sums * unit, 0)
 
     def list_cuts(
         self,
@@ -101,50 +92,54 @@ class CudaKernels:
         tiles: int,
         histograms: Array | None,
     ) -> tuple[Cuts, Array]:
-        if histograms is None:
-            histograms = self.histogram(bins, values, rows)
         if bins.categorical is not None:
+            if histograms is None:
+                histograms = self.histogram(bins, values, rows)
             return reference.list_cuts(bins, values, rows, request, pool, tiles, histograms)
 
-        launch, channels = self.device.launch, values.channels
-        nodes, features = request.allowed.shape
-        grid = Grid(_ceil_div(bins.cells, THREADS), nodes)
-        reads = [request.slot, request.subtract]
-        histograms, pool = launch("cuts.subtract_and_keep", grid, reads, [histograms, pool])
-
-        sides = 2 if bins.has_missing else 1
-        grid = Grid(_ceil_div(nodes * features * WARP, THREADS), channels, sides)
-        reads = [histograms, bins.offsets, bins.n_bins, request.allowed, request.min_rows]
+        (nodes, features), channels = request.allowed.shape, values.channels
+        if histograms is None:
+            built = [*fixed_point_histogram(self.device, bins, values, rows), rows.size]
+        else:
+            built = [histograms, jnp.ones(channels - 1), jnp.ones_like(rows.size)]
+        asked = request.slot, request.subtract, request.allowed, request.min_rows
         lists = [
             Shape((channels, tiles, TILE), jnp.float64),
             Shape((channels, tiles), jnp.float64),
             Shape((tiles,), jnp.int32),
             Shape((tiles, TILE), jnp.int32),
+            Shape((), jnp.int32),
+            Shape((nodes * features, 2), jnp.int32),
         ]
-        left, total, owner, label = launch("cuts.list_cuts", grid, reads, lists)
-        n_tiles = jnp.int32(sides * nodes * bins.cells // TILE)
+        pool, left, total, owner, label, n_tiles, span = self.device.launch(
+            "cuts.list_cuts",
+            Grid(features, nodes),
+            [*built, bins.offsets, bins.n_bins, *asked],
+            [pool, *lists],
+            values=built[0].dtype,
+            kSides=2 if bins.has_missing else 1,
+        )
         rank, n_categories = (jnp.zeros((nodes, n), jnp.int32) for n in (0, features))
-        return Cuts(left, total, owner, label, n_tiles, rank, n_categories), pool
+        return Cuts(left, total, owner, label, n_tiles, rank, n_categories, span), pool
 
     def best_cuts(self, cuts: Cuts, scores: Array, tolerance: float) -> tuple[Array, Array]:
-        return reference.best_cuts(cuts, scores, tolerance)
+        if cuts.span is None:
+            return reference.best_cuts(cuts, scores, tolerance)
+        owners = len(cuts.span)
+        best, index = self.device.launch(
+            "choosing.best_cuts",
+            Grid(ceil_div(owners * WARP, THREADS)),
+            [scores, cuts.label, cuts.span, jnp.float64(tolerance)],
+            [Shape((owners,), jnp.float64), Shape((owners,), jnp.int32)],
+        )
+        return best.reshape(cuts.n_categories.shape), index.reshape(cuts.n_categories.shape)
 
     def find_leaves(self, tree: Tree, by_column: Array) -> Array:
         rows = by_column.shape[1]
-        grid, shape = self.device.grid_over(rows), Shape((rows,), jnp.int32)
+        grid, shape = Grid(ceil_div(rows, THREADS)), Shape((rows,), jnp.int32)
         reads = [*tree.condition, *link(tree), by_column]
         (leaf,) = self.device.launch("traversal.find_leaves", grid, reads, [shape], by_column.dtype)
         return leaf
-
-    def _partial_sums(
-        self, values: Array, weight: Array | None, blocks: int, threads: int = THREADS
-    ) -> Array:
-        """[channels, blocks]: each block's part of Σ weight · values."""
-        grid = Grid(len(values), blocks, threads=threads)
-        reads = [values, jnp.zeros((0, 0), values.dtype) if weight is None else weight]
-        shape = Shape((len(values), blocks), jnp.float64)
-        (parts,) = self.device.launch("sums.sum_values", grid, reads, [shape], values=values.dtype)
-        return parts
 
     def _mark_and_move(
         self,
@@ -156,31 +151,10 @@ class CudaKernels:
         bins: DTypeLike,
     ) -> tuple[Array, Array]:
         """The two launches of partition.cu. Returns the new order, and how many rows go left."""
-        launch, grid = self.device.launch, self.device.grid_over(order.shape[0])
-        marked, zeros = Shape(order.shape, jnp.int32), jnp.zeros((len(start), grid.x), jnp.int32)
-        marks, lefts = launch(
-            f"partition.{mark_kernel}", grid, [start, size, *reads], [marked, zeros], bins
-        )
-        (moved,) = launch("partition.move_marked", grid, [start, size, marks, lefts], [order], bins)
-        return moved, lefts.sum(1, jnp.int32)
-
-    def _windowed_grid(self, entries: int, entry_bytes: int, layers: int, threads: int) -> Grid:
-        """Fills the device, with a table cut along y into windows that fit in shared memory."""
-        windows = _ceil_div(entries, self.device.limits.shared_bytes // entry_bytes)
-        shared_bytes = _ceil_div(entries, windows) * entry_bytes
-        shares = max(1, self.device.resident_blocks(threads, shared_bytes) // (windows * layers))
-        return Grid(shares, windows, layers, threads, shared_bytes)
-
-
-def _fixed_point_unit(magnitude: Array) -> Array:
-    """The least power of two in multiples of which any sum up to this size fits in 62 bits.
-
-    It is infinite if the magnitude is not finite, so that the histogram is not finite either.
-    """
-    exponent_bits = lax.bitcast_convert_type(magnitude, jnp.int64) & (0x7FF << 52)
-    power_of_two = lax.bitcast_convert_type(exponent_bits, jnp.float64)
-    return jnp.maximum(power_of_two * 2.0**-61, np.finfo(float).tiny)
-
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
+        launch, grid = self.device.launch, Grid(1, self.device.blocks_over(order.shape[0]))
+        grid = grid._replace(y=grid.y + len(start))
+        marked = [Shape(order.shape, jnp.int32), Shape((grid.y,), jnp.int32)]
+        marks = launch(f"partition.{mark_kernel}", grid, [start, size, *reads], marked, bins)
+        results = [order, Shape(start.shape, jnp.int32)]
+        moved, n_left = launch("partition.move_marked", grid, [start, size, *marks], results, bins)
+        return moved, n_left

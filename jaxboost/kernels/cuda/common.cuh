@@ -1,6 +1,6 @@
 // What every kernel shares. NVRTC comes without headers, so nothing here includes one.
 //
-// Each file is compiled with `Bin` and `Value` defined as the types of its bins and of its floats.
+// Each file is compiled with `Bin` and `Value` defined as the types of its bins and of its numbers.
 #pragma once
 
 // The tests' emulator defines this, to check every index.
@@ -11,7 +11,9 @@
 using i64 = long long;
 using u64 = unsigned long long;
 
+constexpr int kTile = 8;  // see kernels/layout.py
 constexpr int kWarp = 32;
+constexpr int kResidentThreads = 1024;  // as a launch bound, it leaves registers for this many
 constexpr unsigned kAllLanes = ~0u;
 
 extern __shared__ double shared_memory[];
@@ -53,8 +55,8 @@ struct SplitConditions {
   Flags missing_left;
   Words subset;
 
-  __device__ bool GoesRight(int split, const Bins& by_column, int row) const {
-    const int bin = by_column(feature[split], row), last_left = threshold[split];
+  __device__ bool GoesRight(int split, int bin) const {
+    const int last_left = threshold[split];
     if (last_left < 0) return !(subset(split, bin / 32) >> bin % 32 & 1);
     return bin ? bin > last_left : !missing_left[split];
   }
@@ -70,7 +72,7 @@ __device__ T Max(T a, T b) {
   return a < b ? b : a;
 }
 
-__device__ inline i64 CeilDiv(i64 a, i64 b) { return (a + b - 1) / b; }
+__device__ inline int CeilDiv(unsigned a, unsigned b) { return (a + b - 1) / b; }
 __device__ inline int Lane() { return threadIdx.x % kWarp; }
 __device__ inline int Warp() { return threadIdx.x / kWarp; }
 __device__ inline int Warps() { return blockDim.x / kWarp; }
@@ -79,21 +81,6 @@ __device__ inline unsigned LanesBefore() { return (1u << Lane()) - 1; }
 // The threads along the grid's x axis take items in turn.
 __device__ inline i64 FirstItem() { return i64(blockIdx.x) * blockDim.x + threadIdx.x; }
 __device__ inline i64 ItemStride() { return i64(gridDim.x) * blockDim.x; }
-
-// How many of sorted[first:end] are less than x.
-template <class T>
-__device__ int CountBelow(const Array<const T>& sorted, int first, int end, T x) {
-  int low = first;
-  while (low < end) {
-    const int middle = low + (end - low) / 2;
-    if (sorted[middle] < x) {
-      low = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return low - first;
-}
 
 // The sum of this lane's value and those before it. The whole warp must call it.
 template <class T>
@@ -105,32 +92,70 @@ __device__ T WarpRunningSum(T value) {
   return value;
 }
 
-// The sum over a block's threads, in a fixed order. The whole block must call it, and all get the
-// sum.
-template <class T>
-__device__ T BlockSum(T value) {
-  __shared__ T of_warp[kWarp];
-  value = WarpRunningSum(value);
-  if (Lane() == kWarp - 1) of_warp[Warp()] = value;
-  __syncthreads();
-  T sum = 0;
-  for (int warp = 0; warp < Warps(); ++warp) sum += of_warp[warp];
-  __syncthreads();
-  return sum;
+// Combines all the lanes' values, and gives each the result. The whole warp must call it.
+template <class T, class Combine>
+__device__ T WarpReduce(T value, Combine combine) {
+  for (int reach = kWarp / 2; reach; reach /= 2) {
+    value = combine(value, __shfl_sync(kAllLanes, value, Lane() ^ reach));
+  }
+  return value;
 }
 
-// Only the device knows the nodes' sizes, so the grid cannot follow them. Instead their rows are
-// laid end to end, and each block along x takes an equal share, of at least a few rows for each
-// thread. Calls body(node, first, end) for each stretch of a node's rows, counted from its start,
-// in the share.
-template <class Body>
-__device__ void ForShareOfRows(const Ints& count, Body body) {
-  i64 rows = 0;
-  for (int node = 0; node < count.shape[0]; ++node) rows += count[node];
-  const i64 share = Max<i64>(2 * blockDim.x, CeilDiv(rows, gridDim.x));
-  i64 from = share * blockIdx.x;
-  for (int node = 0; node < count.shape[0] && from + share > 0; from -= count[node++]) {
-    const i64 first = Max<i64>(from, 0), end = Min<i64>(from + share, count[node]);
-    if (first < end) body(node, int(first), int(end));
+__device__ inline int WarpSum(int value) {
+  return WarpReduce(value, [](int a, int b) { return a + b; });
+}
+
+template <class T>
+struct Sums {
+  T before, all;
+};
+
+// Of a value that each warp has in its last lane: the sums over the earlier warps, and over all.
+// The whole block must call it.
+template <class T>
+__device__ Sums<T> SumOverWarps(T value) {
+  __shared__ T of_warp[kWarp];
+  if (Lane() == kWarp - 1) of_warp[Warp()] = value;
+  __syncthreads();
+  Sums<T> sums{0, 0};
+  for (int warp = 0; warp < Warps(); ++warp) {
+    if (warp == Warp()) sums.before = sums.all;
+    sums.all += of_warp[warp];
   }
+  __syncthreads();
+  return sums;
+}
+
+// A block's work: one of the `parts` of a node's rows. A block with no work has no parts.
+struct Share {
+  int node, part, parts;
+};
+
+// Only the device knows the nodes' sizes, so the grid cannot follow them. Instead each node takes
+// blocks along y in proportion to its rows. That axis holds the blocks that run at once, and then
+// one more for each node. The whole warp must call it.
+__device__ inline Share ShareOfRows(const Ints& count, int least_rows) {
+  const int nodes = count.shape[0], at_once = gridDim.y - nodes;
+  int rows = 0, in_use = 0;
+  for (int node = Lane(); node < nodes; node += kWarp) {
+    rows += count[node];
+    in_use += count[node] > 0;
+  }
+  // Each node rounds its blocks up. Unless the nodes are many, leave room for that.
+  const int with_room = at_once + 1 - WarpSum(in_use);
+  const int blocks = 2 * with_room > at_once ? with_room : at_once;
+  const int rows_each = Max(least_rows, CeilDiv(WarpSum(rows), blocks));
+
+  int block = blockIdx.y;
+  for (int first = 0; first < nodes; first += kWarp) {
+    const int parts = first + Lane() < nodes ? CeilDiv(count[first + Lane()], rows_each) : 0;
+    const int end = WarpRunningSum(parts);
+    if (const unsigned reached = __ballot_sync(kAllLanes, block < end)) {
+      const int lane = __ffs(reached) - 1;
+      const int part = block - __shfl_sync(kAllLanes, end - parts, lane);
+      return {first + lane, part, __shfl_sync(kAllLanes, parts, lane)};
+    }
+    block -= __shfl_sync(kAllLanes, end, kWarp - 1);
+  }
+  return {0, 0, 0};
 }

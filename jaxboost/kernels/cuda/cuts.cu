@@ -1,85 +1,104 @@
-// From histograms [nodes, cells, lanes] to the cuts of numeric features. Each cut has the place in
-// the list that kernels/reference_cuts.py gives it.
+// From histograms [nodes, cells, lanes] to the cuts of numeric features.
+//
+// The cuts are listed by node, then by feature, then by the `kSides` sides that missing values can
+// go to, which the compiler is given. Every cell has a place, which holds NaN if it is no cut.
 #include "common.cuh"
 
 // See kernels/layout.py.
-constexpr int kTile = 8;
 enum { kMissingUnseen, kMissingLeft, kMissingRight };
 
-// Gives each node that asks for it its parent's histogram less its sibling's, and keeps those that
-// have a slot. Grid: cells × nodes.
-extern "C" __global__ void subtract_and_keep(Ints slot, Flags subtract, Array<double> histograms,
-                                             Array<double> pool) {
-  const int node = blockIdx.y, sibling = node ^ 1, own = slot[node];
-  if (own < 0) return;
-  for (i64 cell = FirstItem(); cell < pool.shape[1]; cell += ItemStride()) {
-    const bool has_rows = subtract[node] && pool(own, cell, 0) > histograms(sibling, cell, 0);
-    for (int lane = 0; lane < pool.shape[2]; ++lane) {
-      double& sum = histograms(node, cell, lane);
-      if (subtract[node]) {
-        sum = has_rows ? pool(own, cell, lane) - histograms(sibling, cell, lane) : 0;
-      }
-      pool(own, cell, lane) = sum;
-    }
-  }
-}
-
-// One channel of a feature's histogram, of which each lane of a warp has a stretch of bins.
+// One channel of a feature's histogram, of which each thread of a block has a stretch of bins.
 struct RunningSum {
   double missing;  // bin 0, which the other two leave out
-  double so_far;   // at first, of the lanes before this one
-  double present;  // of all the lanes
+  double before;   // this thread's stretch
+  double present;  // in all the stretches
 
   template <class Channel>
   __device__ RunningSum(Channel of_bin, int first_bin, int end_bin) : missing(of_bin(0)) {
     double own = 0;
     for (int bin = Max(first_bin, 1); bin < end_bin; ++bin) own += of_bin(bin);
-    const double through = WarpRunningSum(own), before = __shfl_up_sync(kAllLanes, through, 1);
-    so_far = Lane() ? before : 0;
-    present = __shfl_sync(kAllLanes, through, kWarp - 1);
+    const double through = WarpRunningSum(own), in_warp = __shfl_up_sync(kAllLanes, through, 1);
+    const Sums<double> warps = SumOverWarps(through);
+    before = warps.before + (Lane() ? in_warp : 0);
+    present = warps.all;
   }
 };
 
-// A warp lists one node's cuts of one feature. Grid: nodes and features × channels × the sides that
-// missing values can go to.
-extern "C" __global__ void list_cuts(Doubles histograms, Ints offsets, Ints n_bins, Flags allowed,
-                                     Doubles min_rows, Array<double> left, Array<double> total,
-                                     Array<int> owner, Array<int> label) {
-  const int nodes = allowed.shape[0], features = allowed.shape[1], cells = histograms.shape[1];
-  const int item = FirstItem() / kWarp, node = item / features, feature = item % features;
-  if (node >= nodes) return;
-  const int channel = blockIdx.y, side = blockIdx.z, first_cell = offsets[feature];
-  const int bins = (feature + 1 < features ? offsets[feature + 1] : cells) - first_cell;
-  const int stretch = kTile * CeilDiv(bins, kTile * kWarp);
-  const int first_bin = Lane() * stretch, end_bin = Min(first_bin + stretch, bins);
+// A block lists one node's cuts of one feature, and keeps its histogram if the node has a slot.
+// After the count, `built` holds multiples of each channel's unit. It is read only for nodes that
+// have a size. Grid: features × nodes.
+extern "C" __global__ void __launch_bounds__(kResidentThreads)
+    list_cuts(Values built, Doubles unit, Ints size, Ints offsets, Ints n_bins, Ints slot,
+              Flags subtract, Flags allowed, Doubles min_rows, Array<double> pool,
+              Array<double> left, Array<double> total, Array<int> owner, Array<int> label,
+              Array<int> n_tiles, Array<int> span) {
+  const int feature = blockIdx.x, features = gridDim.x, node = blockIdx.y, own_slot = slot[node];
+  const int item = node * features + feature, channels = left.shape[0];
+  const int first_cell = offsets[feature], bins = offsets[feature + 1] - first_cell;
+  const int stretch = CeilDiv(bins, blockDim.x);
+  const int first_bin = threadIdx.x * stretch, end_bin = Min(first_bin + stretch, bins);
+  const bool is_allowed = allowed(node, feature), subtracts = subtract[node];
 
-  const auto rows_in = [&](int bin) { return histograms(node, first_cell + bin, 0); };
-  const auto sum_in = [&](int bin) { return histograms(node, first_cell + bin, channel); };
-  RunningSum rows(rows_in, first_bin, end_bin), sum(sum_in, first_bin, end_bin);
-  const bool missing_left = side == 0, has_missing = rows.missing > 0;
-  const bool wanted = allowed(node, feature) && (missing_left || has_missing);
+  const int tiles = bins / kTile, node_tiles = kSides * (offsets[features] / kTile);
+  const int first_tile = node * node_tiles + kSides * (first_cell / kTile);
+  if (threadIdx.x == 0) {
+    span(item, 0) = first_tile;
+    span(item, 1) = first_tile + (is_allowed ? kSides * tiles : 0);
+    if (item == 0) n_tiles[0] = gridDim.y * node_tiles;
+  }
+  for (int i = threadIdx.x; i < kSides * tiles; i += blockDim.x) owner[first_tile + i] = item;
 
-  for (int bin = first_bin; bin < end_bin; ++bin) {
-    if (bin > 0) {
-      rows.so_far += rows_in(bin);
-      sum.so_far += sum_in(bin);
+  const int source = subtracts ? node ^ 1 : node;
+  const bool has_rows = size[source] > 0;
+  const auto sum_in = [&](int bin, int channel) -> double {
+    const int cell = first_cell + bin;
+    const double scale = channel ? unit[channel - 1] : 1;
+    const double sum = has_rows ? built(source, cell, channel) * scale : 0;
+    if (!subtracts) return sum;
+    const double difference = pool(own_slot, cell, channel) - sum;
+    const bool is_empty = pool(own_slot, cell, 0) <= (has_rows ? built(source, cell, 0) : 0);
+    return is_empty ? 0 : difference;
+  };
+
+  if (is_allowed) {
+    const RunningSum rows([&](int bin) { return sum_in(bin, 0); }, first_bin, end_bin);
+    const bool has_missing = rows.missing > 0;
+    for (int channel = 0; channel < channels; ++channel) {
+      const auto of_bin = [&](int bin) { return sum_in(bin, channel); };
+      const RunningSum sum = channel ? RunningSum(of_bin, first_bin, end_bin) : rows;
+      double rows_so_far = rows.before, so_far = sum.before;
+      for (int bin = first_bin; bin < end_bin; ++bin) {
+        const double rows_in_bin = bin ? sum_in(bin, 0) : 0;
+        rows_so_far += rows_in_bin;
+        so_far += bin ? of_bin(bin) : 0;
+        for (int side = 0; side < kSides; ++side) {
+          const bool missing_left = side == 0;
+          const double left_rows = rows_so_far + (missing_left ? rows.missing : 0);
+          const double fewest = Min(left_rows, rows.present + rows.missing - left_rows);
+          const bool is_cut =
+              rows_in_bin > 0 && fewest >= min_rows[0] && (missing_left || has_missing);
+          const int tile = first_tile + side * tiles + bin / kTile, place = bin % kTile;
+          left(channel, tile, place) = is_cut ? so_far + (missing_left ? sum.missing : 0) : nan("");
+          if (place == 0) total(channel, tile) = sum.present + sum.missing;
+          if (channel > 0) continue;
+
+          // The cut that parts missing values from all others holds for bins that the node lacks.
+          const int threshold = rows_so_far == rows.present ? n_bins[feature] : bin;
+          label(tile, place) = missing_left ? 3 * bin + (has_missing ? kMissingLeft : kMissingUnseen)
+                                            : 3 * threshold + kMissingRight;
+        }
+      }
     }
-    const double left_rows = rows.so_far + (missing_left ? rows.missing : 0);
-    const double fewest = Min(left_rows, rows.present + rows.missing - left_rows);
-    const bool is_cut = wanted && bin > 0 && rows_in(bin) > 0 && fewest >= min_rows[0];
-    const int tile = ((i64(side) * nodes + node) * cells + first_cell + bin) / kTile;
-    const int place = bin % kTile;
-    left(channel, tile, place) = is_cut ? sum.so_far + (missing_left ? sum.missing : 0) : nan("");
-    if (place == 0) total(channel, tile) = sum.present + sum.missing;
-    if (channel > 0) continue;
+  } else {
+    for (int i = threadIdx.x; i < kSides * bins; i += blockDim.x) {
+      for (int k = 0; k < channels; ++k) left(k, first_tile + i / kTile, i % kTile) = nan("");
+    }
+  }
 
-    if (place == 0) owner[tile] = item;
-    if (missing_left) {
-      label(tile, place) = 3 * bin + (has_missing ? kMissingLeft : kMissingUnseen);
-    } else {
-      // The cut that parts missing values from all others holds for bins that the node lacks, too.
-      const int threshold = rows.so_far == rows.present ? n_bins[feature] : bin;
-      label(tile, place) = 3 * threshold + kMissingRight;
+  // The parent's histogram is overwritten last, and its count last of all.
+  for (int bin = first_bin; own_slot >= 0 && bin < end_bin; ++bin) {
+    for (int lane = pool.shape[2] - 1; lane >= 0; --lane) {
+      pool(own_slot, first_cell + bin, lane) = lane < channels ? sum_in(bin, lane) : 0;
     }
   }
 }

@@ -16,11 +16,14 @@ from jax.typing import DTypeLike
 SOURCES = Path(__file__).parent
 TARGET = "jaxboost_launch"
 THREADS = 256
+WARP = 32
+RESIDENT_THREADS = 1024  # that a multiprocessor has registers for, at the 64 that a kernel may use
 
 C_TYPES = {
     "uint8": "unsigned char",
     "uint16": "unsigned short",
     "uint32": "unsigned",
+    "int64": "long long",
     "float32": "float",
     "float64": "double",
 }
@@ -77,18 +80,18 @@ class Device:
     def __init__(self, driver: Driver, compiler: Compiler, launcher: ctypes.CDLL) -> None:
         self.limits = driver.limits
         self._driver, self._compiler, self._launcher = driver, compiler, launcher
-        self._libraries: dict[tuple[str, str, str], int] = {}
+        self._libraries: dict[tuple[str, ...], int] = {}
         self._loaded: set[str] = set()
 
     def resident_blocks(self, threads: int = THREADS, shared_bytes: int = 0) -> int:
         """About how many such blocks run at once."""
-        by_threads = self.limits.multiprocessor_threads // threads
+        by_threads = min(RESIDENT_THREADS, self.limits.multiprocessor_threads) // threads
         by_memory = self.limits.shared_bytes // max(shared_bytes, 1)
         return self.limits.multiprocessors * min(by_threads, by_memory)
 
-    def grid_over(self, items: int) -> Grid:
-        """A thread for each item, or as many as run at once."""
-        return Grid(max(1, min(-(-items // THREADS), self.resident_blocks())))
+    def blocks_over(self, items: int) -> int:
+        """Enough for a thread to each item, or as many as run at once."""
+        return max(1, min(ceil_div(items, THREADS), self.resident_blocks()))
 
     def launch(
         self,
@@ -98,13 +101,15 @@ class Device:
         writes: Sequence[Array | Shape],
         bins: DTypeLike = np.uint8,
         values: DTypeLike = np.float64,
+        **constants: int,
     ) -> Sequence[Array]:
         """Runs "file.function" on `reads` and `writes`, and returns `writes`.
 
         An array among `writes` is updated in place, and a shape is new memory with unspecified
-        contents. `bins` and `values` are the types that the source calls `Bin` and `Value`.
+        contents. `bins` and `values` are the types that the source calls `Bin` and `Value`, and
+        the source is compiled with the `constants` defined.
         """
-        name = self._load(kernel, np.dtype(bins).name, np.dtype(values).name, grid.shared_bytes > 0)
+        name = self._load(kernel, defines(bins, values, **constants), grid.shared_bytes > 0)
         updated = {i: array for i, array in enumerate(writes) if not isinstance(array, Shape)}
         call = jax.ffi.ffi_call(
             TARGET,
@@ -114,17 +119,17 @@ class Device:
         numbers = {key: np.int32(number) for key, number in grid._asdict().items()}
         return call(*reads, *updated.values(), name=name, reads=np.int32(len(reads)), **numbers)
 
-    def _load(self, kernel: str, bins: str, values: str, uses_shared: bool) -> str:
+    def _load(self, kernel: str, flags: Sequence[str], uses_shared: bool) -> str:
         """Makes a kernel known to the launcher, and returns the name that it has there."""
         driver = self._driver
-        name = f"{kernel}<{bins}, {values}> on GPUs {list(driver.ordinals)}"
+        name = f"{kernel} with {' '.join(flags)} on GPUs {list(driver.ordinals)}"
         if name in self._loaded:
             return name
         file, function = kernel.split(".")
-        key = file, bins, values
+        key = file, *flags
         if key not in self._libraries:
             source = SOURCES / f"{file}.cu"
-            code = self._compiler(source, defines(bins, values), self.limits.architecture)
+            code = self._compiler(source, flags, self.limits.architecture)
             self._libraries[key] = driver.load_library(code)
         handle = driver.find_kernel(self._libraries[key], function)
         if uses_shared:
@@ -135,5 +140,10 @@ class Device:
         return name
 
 
-def defines(bins: str, values: str) -> list[str]:
-    return [f"-DBin={C_TYPES[bins]}", f"-DValue={C_TYPES[values]}"]
+def defines(bins: DTypeLike, values: DTypeLike, **constants: int) -> list[str]:
+    types = {"Bin": C_TYPES[np.dtype(bins).name], "Value": C_TYPES[np.dtype(values).name]}
+    return [f"-D{name}={value}" for name, value in (types | constants).items()]
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)

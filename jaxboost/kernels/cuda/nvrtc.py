@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-OLDEST_ARCHITECTURE = 70  # the first with __match_any_sync
+OLDEST_ARCHITECTURE = 70  # the first whose lanes the kernels can synchronise as they do
 
 
 def major_version() -> int:

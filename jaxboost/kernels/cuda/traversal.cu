@@ -5,9 +5,9 @@ extern "C" __global__ void find_leaves(Ints feature, Ints threshold, Flags missi
                                        Words subset, Ints children, Ints root, Bins by_column,
                                        Array<int> leaf) {
   const SplitConditions conditions{feature, threshold, missing_left, subset};
-  for (i64 row = FirstItem(); row < leaf.shape[0]; row += ItemStride()) {
-    int node = root[0];
-    while (node >= 0) node = children(node, conditions.GoesRight(node, by_column, row));
-    leaf[row] = ~node;
-  }
+  const int row = FirstItem();
+  if (row >= leaf.shape[0]) return;
+  int node = root[0];
+  while (node >= 0) node = children(node, conditions.GoesRight(node, by_column(feature[node], row)));
+  leaf[row] = ~node;
 }

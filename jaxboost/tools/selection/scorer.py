@@ -17,7 +17,7 @@ from jaxboost.objectives.binding import Binder, targets
 from jaxboost.training.initialize import BoundLoss, initialize, new_runner
 from jaxboost.training.metrics import Metric
 from jaxboost.training.options import Options
-from jaxboost.training.rounds import mean_loss
+from jaxboost.training.whole_round import mean_loss
 
 
 class Scorer:

@@ -24,7 +24,7 @@ class Emulator:
 
     ordinals = (100, 101)  # which no real GPU in the same process has
     # A small GPU, so that small inputs take several blocks and several windows.
-    limits = Limits(75, 3, 2048, 1024, 64 << 10)
+    limits = Limits(75, 3, 2048, 1024, 163 << 10)
 
     def __init__(self, folder):
         self._folder = folder

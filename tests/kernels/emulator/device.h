@@ -64,9 +64,6 @@ inline void __syncwarp() { emulator::Gather(~0u, 0); }
 inline unsigned __ballot_sync(unsigned mask, bool yes) {
   return emulator::LanesWith(mask, yes, true);
 }
-inline unsigned __match_any_sync(unsigned mask, int value) {
-  return emulator::LanesWith(mask, value, value);
-}
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int lane) {
@@ -87,5 +84,10 @@ T atomicAdd(T* address, T value) {
 }
 
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return (static_cast<unsigned long long>(high) << 32 | low) >> shift % 32;
+}
+inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }
 inline long long __double2ll_rn(double value) { return __builtin_llrint(value); }
 extern "C" double nan(const char*) noexcept;

@@ -14,7 +14,7 @@
 #include "device.h"
 #include "xla/ffi/api/c_api.h"
 
-constexpr int kMaxThreads = 1024, kSharedBytes = 64 << 10, kDefaultSharedBytes = 48 << 10,
+constexpr int kMaxThreads = 1024, kSharedBytes = 163 << 10, kDefaultSharedBytes = 48 << 10,
               kGuardBytes = 4096;
 constexpr int kInvalidValue = 1, kNotFound = 500, kLaunchFailed = 719;
 
