@@ -1,7 +1,8 @@
 """Times jaxboost on a hand-written loss beside XGBoost, on one GPU that is otherwise idle.
 
-python -m benchmarks.gpu [WORKLOAD ...] [--repeats N] [--dry-run]
+python -m benchmarks.gpu [WORKLOAD ...] [--repeats N] [--details] [--dry-run]
 
+--details gives a round's time, the cold time and the peak memory, and two slower ways to train.
 --dry-run goes through the same steps on a CPU with little data. Its figures mean nothing.
 """
 
@@ -41,6 +42,8 @@ PURE = 'jaxboost, backend="jax"'
 BUILT_IN = "XGBoost"
 CUSTOM = "XGBoost, CuPy loss"
 PURE_ROUNDS = 3  # its loops wait on the host too often for whole fits
+
+Fit = Callable[[int], Predict]  # of so many rounds
 
 
 def median_time(call: Callable[[], object], repeats: int) -> float:
@@ -89,9 +92,7 @@ def xgboost(work: Workload, X: Any, y: Any, custom: bool) -> Predict:
     return lambda X: booster.predict(xgb.DMatrix(X), output_margin=True)
 
 
-def prepare_fit(
-    library: str, work: Workload, X: np.ndarray, y: np.ndarray
-) -> Callable[[int], Predict]:
+def prepare_fit(library: str, work: Workload, X: np.ndarray, y: np.ndarray) -> Fit:
     """A fit of any number of rounds, with its data already on the device."""
     if library in (NATIVE, PURE):
         data = jax.block_until_ready(jax.device_put((X, y)))
@@ -146,60 +147,54 @@ def min_bytes(work: Workload) -> float:
     return work.rows * trees * (derivatives_and_scores + histograms + routing)
 
 
-def compare(
-    name: str, work: Workload, target: float, repeats: int, bytes_per_second: float
-) -> None:
+def prepare_fits(work: Workload, *libraries: str) -> tuple[dict[str, Fit], Callable[..., float]]:
+    """Each library's fit, and what gives a predictor's test loss."""
     X, y = work.data()
-    fits = {
-        library: prepare_fit(library, work, X[:-TEST_ROWS], y[:-TEST_ROWS])
-        for library in (NATIVE, BUILT_IN, CUSTOM, PURE)
-    }
-    pure = fits.pop(PURE)
-    pure_first_round = median_time(functools.partial(pure, 1), 1)
-    pure_seconds, _ = timed(functools.partial(pure, PURE_ROUNDS))
-    pure_round = (pure_seconds - pure_first_round) / (PURE_ROUNDS - 1)
-    one_round = {
-        library: median_time(functools.partial(fit, 1), repeats) for library, fit in fits.items()
-    }
-    runs = [
-        {library: timed(functools.partial(fit, work.rounds)) for library, fit in fits.items()}
-        for _ in range(repeats)
-    ]
-    seconds = {library: np.median([run[library][0] for run in runs]) for library in fits}
-    loss = {
-        library: work.mean_loss(y[-TEST_ROWS:], runs[0][library][1](X[-TEST_ROWS:]))
-        for library in fits
-    }
-    floor = min_bytes(work) / bytes_per_second
+    fits = {own: prepare_fit(own, work, X[:-TEST_ROWS], y[:-TEST_ROWS]) for own in libraries}
+    return fits, lambda predict: work.mean_loss(y[-TEST_ROWS:], predict(X[-TEST_ROWS:]))
 
-    print(f"\n{name}: {work}. A round's bandwidth floor is {floor * 1e3:.3f} ms.\n")
-    print(
-        "| | warm s | speed against XGBoost | test loss | a round, ms | over the floor | cold s "
-        "| peak MB |"
-    )
-    print("|---" * 8 + "|")
-    for library in fits:
-        per_round = (seconds[library] - one_round[library]) / (work.rounds - 1)
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            cold, peak = pool.submit(first_fit, library, work).result()
-        print(
-            f"| {library} | {seconds[library]:.3f} | {seconds[BUILT_IN] / seconds[library]:.2f} "
-            f"| {loss[library]:.5g} | {per_round * 1e3:.2f} | {per_round / floor:.1f} "
-            f"| {cold:.2f} | {peak / 1e6:.0f} |"
-        )
-    print(
-        f"| {PURE}, {PURE_ROUNDS} rounds only | | | | {pure_round * 1e3:.2f} "
-        f"| {pure_round / floor:.1f} | | |"
-    )
-    met = seconds[BUILT_IN] >= target * seconds[NATIVE] and loss[NATIVE] <= 1.01 * loss[BUILT_IN]
+
+def compare(name: str, work: Workload, target: float, repeats: int) -> None:
+    """A row of the main table. The two libraries take turns."""
+    fits, test_loss = prepare_fits(work, NATIVE, BUILT_IN)
+    calls = [functools.partial(fit, work.rounds) for fit in fits.values()]
+    our_loss, their_loss = (test_loss(call()) for call in calls)
+    ours, theirs = np.median([[timed(call)[0] for call in calls] for _ in range(repeats)], axis=0)
+    met = theirs >= target * ours and our_loss <= 1.01 * their_loss
     verdict = "not judged without a GPU" if not on_gpu() else "met" if met else "missed"
-    print(f"\nThe target, {target}× with a test loss at most 1% higher, is {verdict}.", flush=True)
+    print(
+        f"| {name} | {ours:.3f} | {theirs:.3f} | {theirs / ours:.2f} | {target}, {verdict} "
+        f"| {our_loss:.4f} | {their_loss:.4f} |",
+        flush=True,
+    )
+
+
+def details(name: str, work: Workload, repeats: int, bytes_per_second: float) -> None:
+    fits, _ = prepare_fits(work, NATIVE, BUILT_IN, CUSTOM, PURE)
+    floor = min_bytes(work) / bytes_per_second
+    print(f"\n{name}: a round's bandwidth floor is {floor * 1e3:.3f} ms.\n")
+    print("| | set-up and a round, ms | a later round, ms | over the floor | cold s | peak MB |")
+    print("|---" * 6 + "|")
+    for library, fit in fits.items():
+        rounds = PURE_ROUNDS if library == PURE else work.rounds
+        first = median_time(functools.partial(fit, 1), 1 if library == PURE else repeats)
+        later = (timed(functools.partial(fit, rounds))[0] - first) / (rounds - 1)
+        cold = peak = np.nan
+        if library in (NATIVE, BUILT_IN):
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+                cold, peak = pool.submit(first_fit, library, work).result()
+        print(
+            f"| {library} | {first * 1e3:.0f} | {later * 1e3:.2f} | {later / floor:.1f} "
+            f"| {cold:.2f} | {peak / 1e6:.0f} |",
+            flush=True,
+        )
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="*", default=list(WORKLOADS), help=", ".join(WORKLOADS))
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--details", action="store_true")
     parser.add_argument("--dry-run", action="store_true")
     arguments = parser.parse_args()
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # JAX shares the device with XGBoost
@@ -212,11 +207,17 @@ def main() -> None:
         f"{jax.devices()[0].device_kind}, {speed / 1e9:.0f} GB/s; "
         f"JAX {jax.__version__}; XGBoost {xgb.__version__}"
     )
+    if not arguments.details:
+        print("\n| work | jaxboost, s | XGBoost, s | speed | target | test loss | XGBoost's |")
+        print("|---" * 7 + "|")
     for name in arguments.workloads:
         work, target = WORKLOADS[name]
         if arguments.dry_run:
             work = dataclasses.replace(work, rows=2_000, rounds=4)
-        compare(name, work, target, arguments.repeats, speed)
+        if arguments.details:
+            details(name, work, arguments.repeats, speed)
+        else:
+            compare(name, work, target, arguments.repeats)
 
 
 if __name__ == "__main__":

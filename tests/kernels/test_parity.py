@@ -1,4 +1,4 @@
-"""Whole fits with the CUDA kernels, against the same fits in pure JAX on the CPU."""
+"""Whole fits with the CUDA kernels, against the same fits on the CPU."""
 
 import common
 import jax
@@ -30,10 +30,10 @@ FITS = {
 }
 
 
-def table():
+def table(n=1_500):
     """Counts that depend on two numbers, one of them with gaps, and on a category."""
     rng = np.random.default_rng(0)
-    X = np.column_stack([rng.normal(size=(1_500, 2)), rng.integers(0, 40, 1_500)])
+    X = np.column_stack([rng.normal(size=(n, 2)), rng.integers(0, 40, n)])
     y = rng.poisson(np.exp(0.5 * np.sin(2 * X[:, 0]) + 0.3 * X[:, 1] + 0.4 * np.cos(X[:, 2])))
     X[rng.random(X.shape) < [0, 0.1, 0.05]] = np.nan
     return X, y
@@ -74,3 +74,31 @@ def test_a_fit_matches_pure_jax_and_repeats_bit_for_bit(kernels, name, monkeypat
         ours.predict(X), expected.predict(X), atol=1e-5 if name == "float32" else 1e-9, rtol=0
     )
     assert_array_equal(ours.predict(X), again.predict(X))
+
+
+OTHER_FITS = {
+    "constraints": {"monotone_constraints": {1: 1}, "interaction_constraints": [[0, 1], [2]]},
+    "sampled columns": {"colsample_bytree": 0.7, "colsample_bynode": 0.5},
+    "line search": {"method": "gradient", "line_search": True},
+    "linear leaves": {"base_learner": "linear_tree"},
+    "dart": {"method": jb.methods.dart()},
+    "mvs": {"method": jb.methods.mvs()},
+    "mesh": {},
+    "rounded rows": {"max_depth": 9},
+    "groups": {"group": np.arange(1_500) // 30},
+}
+
+
+@pytest.mark.parametrize("kernels", [pytest.param("gpu", marks=pytest.mark.gpu)], indirect=True)
+@pytest.mark.parametrize("name", OTHER_FITS)
+def test_other_fits_match_the_cpu_kernels(kernels, name):
+    X, y = table(70_000 if name == "rounded rows" else 1_500)
+    loss = jb.losses.lambdarank() if name == "groups" else common.poisson
+    options = {"n_estimators": 3, "max_depth": 4, "backend": "native"} | OTHER_FITS[name]
+    if name != "groups":
+        options["sample_weight"] = np.random.default_rng(1).uniform(0.5, 1.5, len(y))
+    with jax.default_device("cpu"):
+        expected = jb.fit(loss, X, y, **options)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()), "rows") if name == "mesh" else None
+    ours = jb.fit(loss, X, y, mesh=mesh, **options)
+    assert_allclose(ours.predict(X), expected.predict(X), atol=1e-9, rtol=0)

@@ -1,7 +1,4 @@
-"""The CUDA kernels, compiled at run time. Importing this needs nothing of CUDA.
-
-They are experimental: they have run only on the tests' emulated GPU, and never on a real one.
-"""
+"""The CUDA kernels, compiled at run time. Importing this needs nothing of CUDA."""
 
 import functools
 

@@ -26,6 +26,7 @@ def build(source: Path, defines: Sequence[str], architecture: int) -> bytes:
     flags = [
         f"--gpu-architecture={kind}_{target}",
         "--std=c++17",
+        "--device-as-default-execution-space",  # which generic lambdas need
         "--fmad=false",  # fused multiply-adds would round unlike the reference
         f"-I{source.parent}",
         *defines,
