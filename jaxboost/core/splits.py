@@ -10,6 +10,7 @@ from jaxboost.core.monotone import Bounds, bounded_score
 from jaxboost.kernels.fusion import unfused
 from jaxboost.kernels.interface import Kernels
 from jaxboost.kernels.layout import MISSING_LEFT, MISSING_UNSEEN, TILE, Bins, Cuts, SplitCondition
+from jaxboost.kernels.subsets import with_subsets
 
 BLOCK_TILES = 512  # scored in one trip of a loop, so that the time follows the number of cuts
 WIDE_FEATURES = 256  # from here there are cuts enough for larger blocks
@@ -81,7 +82,7 @@ def best_splits(
     no_subsets = jnp.zeros((len(node), 0), jnp.uint32)
     condition = SplitCondition(feature, threshold, missing_left, no_subsets)
     if bins.categorical is not None:
-        condition = _with_subsets(condition, cuts.rank, bins, bins.categorical[feature])
+        condition = with_subsets(condition, cuts.rank, bins, gain > 0, kernels.lists_every_cell)
     middle = None
     if bounds is not None:
         values = [bounded_score(criterion, child, bounds)[1] for child in (left, right)]
@@ -128,18 +129,3 @@ def score_cuts(
 
     (scores,) = kernels.empty([ShapeDtypeStruct(cuts.label.shape, jnp.float64)], [cuts.n_tiles])
     return lax.fori_loop(0, -(-cuts.n_tiles // size), write_block, scores)
-
-
-def _with_subsets(
-    condition: SplitCondition, ranks: Array, bins: Bins, categorical: Array
-) -> SplitCondition:
-    """Turns a cut in the order of categories into a set. Those with no rows go with 0, missing."""
-    feature, category = condition.feature[:, None], jnp.arange(32 * bins.subset_words)
-    rank = jnp.take_along_axis(ranks, bins.offsets[feature] + category, axis=1, mode="clip")
-    seen = (rank >= 0) & (category <= bins.n_bins[feature])
-    before_cut = rank <= condition.threshold[:, None]
-    missing_left = jnp.where(categorical & seen[:, 0], before_cut[:, 0], condition.missing_left)
-    goes_left = jnp.where(seen, before_cut, missing_left[:, None]) & categorical[:, None]
-    bits = goes_left.reshape(len(rank), -1, 32).astype(jnp.uint32) << jnp.arange(32, dtype="uint32")
-    threshold = jnp.where(categorical, -1, condition.threshold)
-    return SplitCondition(condition.feature, threshold, missing_left, bits.sum(-1, jnp.uint32))

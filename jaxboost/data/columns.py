@@ -14,6 +14,9 @@ from jaxboost.data import text
 Column: TypeAlias = nw.Series | np.ndarray
 """A narwhals series, or a 1-D NumPy array."""
 
+Factorized: TypeAlias = tuple[list[Hashable], np.ndarray]
+"""What `factorize` gives."""
+
 SAMPLE_ROWS = 4096
 
 _EPOCH = datetime.datetime(1970, 1, 1)
@@ -97,7 +100,7 @@ def is_blank(column: Column) -> bool:
     return column.null_count() == len(column)
 
 
-def factorize(column: Column) -> tuple[list[Hashable], np.ndarray]:
+def factorize(column: Column) -> Factorized:
     """The distinct values in order of first appearance, and each row's index among them.
 
     The index counts from 1, and is 0 where the value is missing.
@@ -229,7 +232,7 @@ def _microseconds(column: Column, kind: str) -> np.ndarray:
     return result
 
 
-def _factorize_array(array: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
+def _factorize_array(array: np.ndarray) -> Factorized:
     if array.dtype.kind not in "biuf" or len(array) < _MIN_VECTORISED_ROWS:
         return _factorize_list(array.tolist())
     distinct, first, index = np.unique(array, return_index=True, return_inverse=True)
@@ -237,7 +240,7 @@ def _factorize_array(array: np.ndarray) -> tuple[list[Hashable], np.ndarray]:
     return distinct[order].tolist(), (np.argsort(order) + 1)[index]
 
 
-def _factorize_series(series: nw.Series) -> tuple[list[Hashable], np.ndarray]:
+def _factorize_series(series: nw.Series) -> Factorized:
     dtype = series.dtype
     if dtype.is_float():
         return _factorize_array(series.to_numpy())
@@ -254,7 +257,7 @@ def _factorize_series(series: nw.Series) -> tuple[list[Hashable], np.ndarray]:
     return values, index.to_numpy()
 
 
-def _factorize_list(values: list[Hashable]) -> tuple[list[Hashable], np.ndarray]:
+def _factorize_list(values: list[Hashable]) -> Factorized:
     try:
         distinct = dict.fromkeys(values)
     except TypeError as error:

@@ -6,7 +6,7 @@ import datetime
 import functools
 import math
 import numbers
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias
 
 import narwhals.stable.v2 as nw
@@ -14,6 +14,7 @@ import numpy as np
 
 from jaxboost.data.columns import (
     Column,
+    Factorized,
     as_numbers,
     factorize,
     is_missing,
@@ -175,21 +176,38 @@ class Schema:
 
         It also records whether times have a zone, where that is not yet known.
         """
-        levels, zoned = list(self.levels), list(self.zoned)
+        return self._learn(table)[0]
+
+    def learn_and_encode(self, table: Table) -> tuple[Self, Matrix]:
+        """`learn_levels` and then `encode_for_trees`, with one pass over each column of labels."""
+        schema, factorized = self._learn(table)
+        if isinstance(table, SparseTable):
+            return schema, schema.encode_for_trees(table)
+        return schema, schema._encode(table, factorized)
+
+    def _learn(self, table: Table) -> tuple[Self, dict[int, Factorized]]:
+        levels, zoned, factorized = list(self.levels), list(self.zoned), {}
         for j, position in enumerate(self._positions_in(table)):
             if self.kinds[j] == "number":
                 continue
             with self._errors_name_column(j):
                 if self.kinds[j] == "category":
-                    levels[j] += self._new_levels(j, _column(table, position))
+                    values, index = factorize(_column(table, position))
+                    factorized[j] = values, index.astype(np.min_scalar_type(len(values)))
+                    levels[j] += self._new_levels(j, values)
                 elif self.kinds[j] == "time" and zoned[j] is None:
                     zoned[j] = is_zoned(_column(table, position))
-        return dataclasses.replace(self, levels=tuple(levels), zoned=tuple(zoned))
+        return dataclasses.replace(self, levels=tuple(levels), zoned=tuple(zoned)), factorized
 
     def encode(self, table: Table) -> np.ndarray:
         """Numbers [rows, columns]: categories as their codes, and NaN for missing or unseen."""
         if isinstance(table, SparseTable):
             raise TypeError(SPARSE_REFUSED)
+        return self._encode(table, {})
+
+    def _encode(
+        self, table: nw.DataFrame | np.ndarray, factorized: dict[int, Factorized]
+    ) -> np.ndarray:
         positions = self._positions_in(table)
         if isinstance(table, np.ndarray) and table.dtype.kind in "biuf" and self._all_numbers:
             return table
@@ -202,7 +220,10 @@ class Schema:
         for block in np.split(columns, range(size, len(columns), size)):
             matrix[:, block] = _plain_values(table, [positions[j] for j in block])
         for j in np.flatnonzero(~plain).tolist():
-            matrix[:, j] = self._encode_column(j, _column(table, positions[j]))
+            if j in factorized:
+                matrix[:, j] = self._codes(j, *factorized[j])
+            else:
+                matrix[:, j] = self._encode_column(j, _column(table, positions[j]))
         return matrix
 
     def encode_for_trees(self, table: Table) -> Matrix:
@@ -261,19 +282,20 @@ class Schema:
             )
         return range(len(self.kinds))
 
-    def _new_levels(self, j: int, column: Column) -> tuple[str, ...]:
-        values = factorize(column)[0]
+    def _new_levels(self, j: int, values: list[Hashable]) -> tuple[str, ...]:
         codes = self._levels[j].codes(values)
         new = {label_of(value) for value, code in zip(values, codes, strict=True) if code is None}
         if (total := len(self.levels[j]) + len(new)) > MAX_LEVELS:
             raise ValueError(f"it has {total:,} categories, and the limit is {MAX_LEVELS:,}")
         return tuple(sorted(new))
 
+    def _codes(self, j: int, values: list[Hashable], index: np.ndarray) -> np.ndarray:
+        return np.array([None, *self._levels[j].codes(values)], float)[index]
+
     def _encode_column(self, j: int, column: Column) -> np.ndarray:
         with self._errors_name_column(j):
             if self.kinds[j] == "category":
-                values, index = factorize(column)
-                return np.array([None, *self._levels[j].codes(values)], float)[index]
+                return self._codes(j, *factorize(column))
             encoded = as_numbers(column, self.kinds[j])
             zoned = is_zoned(column) if self.kinds[j] == "time" else None
         if None not in (zoned, self.zoned[j]) and zoned != self.zoned[j]:

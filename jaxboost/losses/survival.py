@@ -40,16 +40,27 @@ def _partial_likelihood(y: Mapping[str, Array], f: Array) -> Array:
 
 
 def _cumulative_logsumexp(x: Array) -> Array:
-    """In blocks of √n, because the derivatives of `lax.cumlogsumexp` are slow to compile."""
+    """The derivatives of `lax.cumlogsumexp` are slow, so this keeps exp and log out of the scan.
 
-    def down_columns(x: Array) -> Array:
-        _, rest = lax.scan(lambda total, row: (jnp.logaddexp(total, row),) * 2, x[0], x[1:])
-        return jnp.concatenate([x[:1], rest])
+    Each running sum is taken relative to the largest term so far, and is scaled down as that rises.
+    """
+    top = lax.cummax(lax.stop_gradient(x))
+    decay = jnp.exp(-jnp.diff(top, prepend=top[:1]))
+    return top + jnp.log(_decaying_sums(jnp.exp(x - top), decay))
 
-    side = math.isqrt(len(x)) + 1
-    within = down_columns(jnp.pad(x, (0, side**2 - len(x))).reshape(side, side).T).T
-    later = jnp.logaddexp(within[1:], down_columns(within[:-1, -1:]))
-    return jnp.concatenate([within[0], later.ravel()])[: len(x)]
+
+def _decaying_sums(terms: Array, decay: Array) -> Array:
+    """sᵢ = decayᵢ · sᵢ₋₁ + termsᵢ, in √n blocks side by side."""
+
+    def down_columns(terms: Array, decay: Array) -> Array:
+        step = lambda total, row: (row[1] * total + row[0],) * 2  # noqa: E731
+        return lax.scan(step, jnp.zeros_like(terms[0]), (terms, decay))[1]
+
+    n, side = len(terms), math.isqrt(len(terms)) + 1
+    terms, decay = (jnp.pad(x, (0, side**2 - n)).reshape(side, side).T for x in (terms, decay))
+    within, decay_so_far = down_columns(terms, decay), jnp.cumprod(decay, axis=0)
+    at_ends = down_columns(within[-1], decay_so_far[-1])
+    return (within + decay_so_far * jnp.pad(at_ends[:-1], (1, 0))).T.ravel()[:n]
 
 
 def _check(y: object) -> None:

@@ -103,8 +103,7 @@ class Dataset:
     def _bin(self, schema: Schema, devices: Devices) -> None:
         self.n_processes = devices.n_processes
         if devices.n_processes == 1:
-            self.schema = schema.learn_levels(self.rows.table)
-            matrix = self.schema.encode_for_trees(self.rows.table)
+            self.schema, matrix = schema.learn_and_encode(self.rows.table)
             self.edges = find_edges(matrix, self.schema, self.max_bins)
         else:
             from jaxboost.distributed import agreement
