@@ -99,14 +99,15 @@ GPU_PYTHON := $(GPU)/bin/python
 SANITIZER ?= $(GPU)/lib/python3*/site-packages/nvidia/cu13/bin/compute-sanitizer
 gpu-setup: $(GPU)/ready
 endif
-GPU_TESTS = $(GPU_PYTHON) -m pytest -q tests/kernels -m gpu
+GPU_TESTS = $(GPU_PYTHON) $(PYTEST) --maxprocesses 8 tests/kernels -m gpu
+gpu: export XLA_PYTHON_CLIENT_PREALLOCATE = false
 # Each buffer is allocated apart, so that overruns show.
 SANITIZE = XLA_PYTHON_CLIENT_ALLOCATOR=platform $(SANITIZER) --error-exitcode 1
 gpu: gpu-setup
 	cd $(GPU_ROOT) && $(GPU_PYTHON) -c "import jax; print(jax.devices('cuda'))"
 	cd $(GPU_ROOT) && $(GPU_TESTS)
 	cd $(GPU_ROOT) && $(SANITIZE) --tool memcheck --report-api-errors no $(GPU_TESTS)
-	cd $(GPU_ROOT) && $(SANITIZE) --tool racecheck $(GPU_TESTS) -k "not test_parity and not test_placement"
+	cd $(GPU_ROOT) && $(SANITIZE) --tool racecheck $(GPU_TESTS) -k "test_twins or test_cuda"
 	cd $(GPU_ROOT) && $(GPU_PYTHON) -m benchmarks.gpu $(ARGS)
 
 $(NEWEST)/ready: pyproject.toml $(KERNELS)

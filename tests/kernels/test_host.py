@@ -93,11 +93,13 @@ def random_trees(rng, edges, width):
     n_bins = np.array([len(cuts) + 1 for cuts in edges])
     feature = rng.integers(len(edges), size=len(parent))
     threshold = rng.integers(1, n_bins[feature] + 1)
+    # The first half are all numeric, so that each feature has a long run of such tests.
+    categorical = rng.random(len(parent)) < 0.2 * (np.arange(len(parent)) > len(parent) / 2)
     return host.BinnedTrees(
         columns=np.arange(len(edges)),
         edges=edges,
         feature=feature,
-        threshold=np.where(rng.random(len(parent)) < 0.1, -1, threshold),
+        threshold=np.where(categorical, -1, threshold),
         missing_left=rng.random(len(parent)) < 0.5,
         subset=rng.integers(2**32, size=(len(parent), n_bins.max() // 32 + 1), dtype=np.uint32),
         parent=parent,

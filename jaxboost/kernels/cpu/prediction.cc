@@ -10,13 +10,14 @@
 
 #include "binning.h"
 #include "lookup.h"
-#include "sliced_tree.h"
+#include "sliced_column.h"
 
 namespace jaxboost::prediction {
 namespace {
 
 using binning::Matrix;
 using traversal::Bitmap;
+using traversal::SlicedColumn;
 using traversal::SlicedTree;
 using traversal::Tree;
 
@@ -34,6 +35,7 @@ struct Arrays {
 };
 
 constexpr int64_t kFewRows = 16;  // fewer than this walk down the trees, one row at a time
+constexpr int64_t kManyTests = 6;  // of one feature, which repay a `SlicedColumn`
 
 // Room in `storage` for n zeros that start on a cache line.
 template <class T>
@@ -45,7 +47,7 @@ T* Aligned(std::vector<T>& storage, int64_t n) {
 
 class Forest {
  public:
-  explicit Forest(const Arrays& arrays) : arrays_(arrays) {
+  explicit Forest(const Arrays& arrays) : arrays_(arrays), tests_of_feature_(arrays.n_features) {
     std::vector<int64_t> order(arrays.n_trees);
     std::iota(order.begin(), order.end(), 0);
     for (int64_t t : order) {
@@ -77,7 +79,7 @@ class Forest {
     }
     std::vector<Bin> bin_storage;  // in a short block, the rows past the last keep valid bins
     Bin* bins = Aligned(bin_storage, edges.features * kBlockRows);
-    const std::unique_ptr<Bitmap[]> tests(new Bitmap[tests_.size()]);
+    const std::unique_ptr<Bitmap[]> tests(new Bitmap[n_tests_]);
     std::vector<double> score_storage;
     double* scores = Aligned(score_storage, outputs * kBlockRows);
     for (int64_t first = 0; first < n; first += kBlockRows) {
@@ -108,6 +110,12 @@ class Forest {
     alignas(64) Tables tables = {};  // coefficient · value, by key
   };
 
+  // The distinct tests of the sliced trees are numbered in order of first use.
+  struct Test {
+    Rule rule;
+    int32_t number;
+  };
+
   using TestIndex = std::unordered_map<std::string, int32_t>;
 
   Rule RuleOf(int64_t split) const {
@@ -125,8 +133,8 @@ class Forest {
     if (rule.categorical()) {
       key.append(reinterpret_cast<const char*>(rule.subset), arrays_.words * sizeof(uint32_t));
     }
-    const auto [entry, added] = index.try_emplace(std::move(key), tests_.size());
-    if (added) tests_.push_back(rule);
+    const auto [entry, added] = index.try_emplace(std::move(key), n_tests_);
+    if (added) tests_of_feature_[rule.feature].push_back({rule, n_tests_++});
     return entry->second;
   }
 
@@ -137,7 +145,7 @@ class Forest {
       term.sliced.emplace(trees_[t], [&](const Rule& rule) { return FindOrAddTest(rule, index); });
       term.n_keys = term.sliced->n_paths();
     }
-    term.n_tests = tests_.size();
+    term.n_tests = n_tests_;
     term.values.resize(arrays_.width * term.n_keys);
     for (int64_t leaf = 0; leaf < n_leaves; ++leaf) {
       const int64_t key = term.sliced ? term.sliced->path_of_leaf(leaf) : leaf;
@@ -176,16 +184,17 @@ class Forest {
   template <class Bin>
   void SumBlock(const Bin* bins, int64_t rows, const double* coefficients, Bitmap* tests,
                 double* scores) const {
+    int64_t n_tests = 0;
+    for (const Term& term : terms_) n_tests = coefficients[term.tree] ? term.n_tests : n_tests;
+    for (int64_t feature = 0; feature < arrays_.n_features; ++feature) {
+      TestColumn(tests_of_feature_[feature], n_tests, bins + feature * kBlockRows, tests);
+    }
+
     Group group;
-    int64_t n_tested = 0;
     for (const Term& term : terms_) {
       if (coefficients[term.tree] == 0) continue;
       if (group.size && !Joins(term, group)) AddGroup(group, rows, coefficients, scores);
       if (term.sliced) {
-        for (; n_tested < term.n_tests; ++n_tested) {
-          const Rule& rule = tests_[n_tested];
-          TestBlock(rule, arrays_.words, bins + rule.feature * kBlockRows, tests + n_tested);
-        }
         term.sliced->Paths(tests, group.keys[group.size]);
         group.terms[group.size++] = &term;
         continue;
@@ -200,6 +209,27 @@ class Forest {
       }
     }
     if (group.size) AddGroup(group, rows, coefficients, scores);
+  }
+
+  // Evaluates those of one feature's tests that are among the first `n_tests`.
+  template <class Bin>
+  void TestColumn(const std::vector<Test>& own, int64_t n_tests, const Bin* column,
+                  Bitmap* bitmaps) const {
+    const Test* first = own.data();
+    const Test* end = std::partition_point(
+        first, first + own.size(), [&](const Test& test) { return test.number < n_tests; });
+    if constexpr (sizeof(Bin) == 1) {
+      traversal::WithRegisters([&](auto registers) {
+        if (end - first < kManyTests) return;
+        const SlicedColumn<decltype(registers)> sliced(column);
+        for (; first < end && !first->rule.categorical(); ++first) {
+          sliced.Test(first->rule, bitmaps[first->number]);
+        }
+      });
+    }
+    for (; first < end; ++first) {
+      TestBlock(first->rule, arrays_.words, column, bitmaps + first->number);
+    }
   }
 
   bool Joins(const Term& term, const Group& group) const {
@@ -237,7 +267,8 @@ class Forest {
   Arrays arrays_;
   std::vector<Tree> trees_;
   std::vector<Term> terms_;  // by output, and then in the trees' order
-  std::vector<Rule> tests_;  // the distinct tests of the sliced trees, in order of first use
+  std::vector<std::vector<Test>> tests_of_feature_;  // by number
+  int32_t n_tests_ = 0;
 };
 
 }  // namespace

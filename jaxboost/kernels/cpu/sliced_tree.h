@@ -26,6 +26,16 @@ struct Registers {
   static const Vector* Of(const Bitmap& bitmap) { return reinterpret_cast<const Vector*>(&bitmap); }
 };
 
+// Calls `body` with the widest `Registers` that this processor has.
+template <class Body>
+void WithRegisters(const Body& body) {
+#if defined(__x86_64__)
+  HasAvx512() ? body(Registers<64>()) : body(Registers<32>());
+#else
+  body(Registers<16>());
+#endif
+}
+
 // The rows of a block that a test sends right.
 template <class Bin>
 void TestBlock(const Rule rule, int64_t words, const Bin* column, Bitmap* out) {
@@ -105,11 +115,7 @@ class SlicedTree {
 
   // Writes the path of each row of a block.
   void Paths(const Bitmap* tests, uint8_t* paths) const {
-#if defined(__x86_64__)
-    HasAvx512() ? PathsIn<Registers<64>>(tests, paths) : PathsIn<Registers<32>>(tests, paths);
-#else
-    PathsIn<Registers<16>>(tests, paths);
-#endif
+    WithRegisters([&](auto registers) { PathsIn<decltype(registers)>(tests, paths); });
   }
 
  private:
