@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.sharding import Mesh
 
 from jaxboost.core.objective import PyTree
 from jaxboost.data.partition import RowPartition, Shard
@@ -149,3 +150,24 @@ def devices_for(mesh: object) -> Devices:
     from jaxboost.distributed.mesh import MeshDevices
 
     return MeshDevices.of(mesh)
+
+
+def training_platform(backend: object, mesh: object) -> contextlib.AbstractContextManager[object]:
+    """Makes JAX's default device one of the kind that the fit runs on, which picks the kernels.
+
+    That is the mesh's kind if there is a mesh. Otherwise "auto" runs on the CPU, since no whole
+    fit has passed its tests on anything else.
+    """
+    current = device = default_device()
+    if isinstance(mesh, Mesh):
+        device = mesh.local_devices[0]
+    elif backend == "auto" and current.platform != "cpu":
+        try:
+            device = jax.local_devices(backend="cpu")[0]
+        except RuntimeError as error:
+            raise ValueError(
+                'backend="auto" trains on the CPU, which JAX was started without. Add it, as in '
+                'JAX_PLATFORMS=cuda,cpu, or pass backend="jax" to train on the default device.'
+            ) from error
+    moves = device.platform != current.platform
+    return jax.default_device(device) if moves else contextlib.nullcontext()

@@ -18,13 +18,12 @@ from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.model.model import Model
 from jaxboost.training.checkpoint import Checkpoint
 from jaxboost.training.dataset import Dataset
-from jaxboost.training.devices import Devices, devices_for
+from jaxboost.training.devices import Devices, devices_for, training_platform
 from jaxboost.training.history import Info
 from jaxboost.training.initialize import new_runner
 from jaxboost.training.loop import Loop
 from jaxboost.training.metrics import Metrics
 from jaxboost.training.options import DATA_OPTIONS, Columns, Options, PerOutput
-from jaxboost.training.placement import training_platform
 from jaxboost.training.setup import Setup, about_eval_set, prepare
 
 RATES_COMPARED = 1000  # between processes; a later difference shows in their trees
@@ -149,10 +148,9 @@ def train(
     report_seconds: Callable[[float], object] | None = None,
 ) -> Model:
     """`fit`. `report_seconds` is told how long the rounds took, without tracing or compiling."""
-    loss = as_loss(loss)
-    with own_devices(loss, X, given):
+    with own_devices(given):
         options = Options.of(given)
-        setup = set_up(loss, X, y, options)
+        setup = set_up(as_loss(loss), X, y, options)
         loop, began = Loop(setup, options), time.perf_counter()
         try:
             return loop.run()
@@ -162,17 +160,18 @@ def train(
 
 
 @contextlib.contextmanager
-def own_devices(loss: Loss, X: object, given: Mapping[str, object]) -> Iterator[None]:
+def own_devices(given: Mapping[str, object]) -> Iterator[None]:
     """What all training runs under."""
     if forked_after_jax_started():
         raise RuntimeError(
             "jaxboost cannot train in a process that was forked after JAX had started, since JAX "
             'would hang. Start workers with multiprocessing.get_context("spawn").'
         )
+    mesh = given.get("mesh")
     with (
         jax.set_mesh(None),  # our arrays must stay off any mesh that the caller has set
-        devices_for(given.get("mesh")).failing_together(),
-        training_platform(loss, X, given),
+        devices_for(mesh).failing_together(),
+        training_platform(given.get("backend", Options.backend), mesh),
     ):
         yield
 

@@ -10,7 +10,7 @@ import pytest
 from jaxboost import jax_compat
 from jaxboost.kernels import backends, native
 from jaxboost.kernels.cuda.device import load_launcher
-from jaxboost.training import devices, placement
+from jaxboost.training import devices
 from tests.kernels.emulator import Emulator
 
 
@@ -50,7 +50,7 @@ def gpu(request, monkeypatch):
         device = real()
         return Disguised(device) if device == stand_in else device
 
-    for module in (backends, devices, placement, jax_compat):
+    for module in (backends, devices, jax_compat):
         monkeypatch.setattr(module, "default_device", default_device)
     with jax.default_device(stand_in):
         yield stand_in
@@ -61,9 +61,6 @@ class Disguised:
 
     def __init__(self, device):
         self.id, self.device = device.id, device
-
-    def memory_stats(self):
-        return {"bytes_limit": 2**30, "bytes_in_use": 0}
 
     def __eq__(self, other):
         return other is self.device

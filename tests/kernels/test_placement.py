@@ -5,9 +5,7 @@ import functools
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 import pytest
-import scipy.sparse
 from common import assert_same_model, regression, squared
 from jax.sharding import Mesh
 from numpy.testing import assert_array_equal
@@ -16,14 +14,13 @@ import jaxboost as jb
 from jaxboost import jax_compat
 from jaxboost.data import binning
 from jaxboost.kernels import backends, cuda, native, reference
-from jaxboost.training import bursts, device_bins, device_edges, devices, initialize, placement
+from jaxboost.training import bursts, device_bins, device_edges, devices, initialize
 from jaxboost.training.compiling import Runner
 from jaxboost.training.fit import own_devices
 from tests.kernels.conftest import Disguised
 
 pytestmark = pytest.mark.skipif(not native.load(), reason="installed without a compiler")
 X, Y = (array.astype("f4").astype(float) for array in regression())  # as JAX holds them
-SQUARED = jb.Loss(squared)
 
 
 @pytest.fixture
@@ -54,7 +51,7 @@ def fit_with_all_arrays(put):
     )
 
 
-def test_auto_trains_a_small_table_on_the_cpu_though_every_array_is_on_the_gpu(gpu, places):
+def test_auto_trains_on_the_cpu_kernels_though_every_array_is_on_the_gpu(gpu, places):
     found = fit_with_all_arrays(lambda x: jax.device_put(x, gpu))
     cpu = jax.devices("cpu")[0]
     assert places == {(native, cpu)}
@@ -151,8 +148,8 @@ def test_a_table_that_was_binned_on_the_gpu_also_trains_on_the_cpu(gpu, places):
     assert_same_model(found, jb.fit(squared, table, Y, **options), table)
 
 
-def choice(loss=SQUARED, table=X, **options):
-    with own_devices(loss, table, options):
+def choice(**options):
+    with own_devices(options):
         return backends.choose(options.get("backend", "auto")), jax_compat.default_device()
 
 
@@ -168,35 +165,7 @@ def test_a_mesh_of_cpus_has_the_cpu_kernels(gpu, backend):
     assert choice(backend=backend, mesh=Mesh(np.array(cpus), "rows")) == (native, cpus[0])
 
 
-def lacks_kernels(device):
-    raise ValueError("No NVRTC.")
-
-
-def test_auto_takes_the_gpu_for_a_large_dense_table_of_numbers_alone(gpu, monkeypatch):
-    if gpu.platform == "cpu":
-        monkeypatch.setattr(cuda, "load", lambda device: cuda.CudaKernels(None))
-    on_gpu, on_cpu = (cuda.load(gpu), gpu), (native, jax.devices("cpu")[0])
-    assert choice() == on_cpu
-    monkeypatch.setattr(placement, "MIN_GPU_WORK", X.size)
-    frame = pd.DataFrame(X).assign(flag=True)
-    for table in (X, jax.device_put(X, gpu), frame, jb.Dataset(X, Y)):
-        assert choice(table=table) == on_gpu
-    with_text = frame.assign(text="a")
-    for table in (X[1:], with_text, jb.Dataset(with_text, Y), scipy.sparse.csr_array(X)):
-        assert choice(table=table) == on_cpu
-    assert choice(categorical_features=[0]) == on_cpu
-    assert choice(jb.losses.cox()) == on_cpu
-    with monkeypatch.context() as patch:
-        patch.setattr(placement, "BYTES_PER_SCORE", 2**40)
-        assert choice() == on_cpu
-    monkeypatch.setattr(cuda, "load", lacks_kernels)
-    assert choice() == on_cpu
-    with pytest.raises(ValueError, match="NVRTC"):
-        choice(backend="native")
-
-
-def test_a_mesh_of_gpus_stays_there_even_without_the_cuda_kernels(gpu, monkeypatch):
-    monkeypatch.setattr(cuda, "load", lacks_kernels)
+def test_a_mesh_of_gpus_stays_there_in_pure_jax(gpu, monkeypatch):
     if gpu.platform == "cpu":
         monkeypatch.setattr(Mesh, "local_devices", [Disguised(gpu)])
     assert choice(mesh=Mesh(np.array([gpu]), "rows")) == (reference, gpu)

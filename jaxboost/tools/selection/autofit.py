@@ -79,7 +79,7 @@ def autofit(
     if count_units(data.rows) < 2:
         raise ValueError("autofit needs at least 2 rows, or groups, so that it can hold some out.")
     folds = random_folds(data, min(FOLDS, count_units(data.rows)), checked.random_state)
-    with own_devices(loss, X, options), progress_bar(checked, None, "round") as bar:
+    with own_devices(options), progress_bar(checked, None, "round") as bar:
         search = Search(loss, data, folds, options)
         trials = _run_trials(search, bar, began + seconds / 2, began + seconds)
         blend = _run_finals(search, trials, bar, began + seconds)

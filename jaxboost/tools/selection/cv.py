@@ -86,7 +86,7 @@ def cv(
         (data.rows.table, data.rows.y, data.rows.group) if isinstance(X, Dataset) else given
     )
     chosen = folds_of(folds, data, checked.random_state, *for_splitter)
-    with own_devices(loss, X, options), progress_bar(checked, checked.n_estimators, "round") as bar:
+    with own_devices(options), progress_bar(checked, checked.n_estimators, "round") as bar:
         take = data.for_loss(loss).take
         parts = [FoldRows(take(fold.train), take(fold.test)) for fold in chosen]
         binned = bin_folds(parts, data.schema(options), data.max_bins(options))
