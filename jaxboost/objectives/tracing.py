@@ -176,7 +176,7 @@ def check_indices(
 ) -> None:
     """Refuses labels that a traced loss would use out of range, as in `f[y]`.
 
-    `y` holds NumPy arrays: whole columns for a row or batch loss, and for a group loss
+    `y` holds arrays: whole columns for a row or batch loss, and for a group loss
     [groups, length, ...], with its `mask`. Plain labels that are in range cost no compiling.
     """
     columns = jax.tree.leaves(y)

@@ -84,8 +84,8 @@ extern "C" __global__ void __launch_bounds__(kResidentThreads)
 
           // The cut that parts missing values from all others holds for bins that the node lacks.
           const int threshold = rows_so_far == rows.present ? n_bins[feature] : bin;
-          label(tile, place) = missing_left ? 3 * bin + (has_missing ? kMissingLeft : kMissingUnseen)
-                                            : 3 * threshold + kMissingRight;
+          const int label_if_left = 3 * bin + (has_missing ? kMissingLeft : kMissingUnseen);
+          label(tile, place) = missing_left ? label_if_left : 3 * threshold + kMissingRight;
         }
       }
     }

@@ -6,7 +6,7 @@ from typing import Any
 
 from cuda.bindings import nvrtc
 
-OLDEST_ARCHITECTURE = 70  # the first whose lanes the kernels can synchronise as they do
+OLDEST_ARCHITECTURE = 70  # the first on which a warp's lanes may wait for each other in a branch
 
 
 def major_version() -> int:

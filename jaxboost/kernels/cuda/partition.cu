@@ -18,7 +18,8 @@ struct Stretch {
   }
 };
 
-// `row_at(place)` is a row, `key_of(row)` reads what decides its side, and `mark(row, key)` marks it.
+// `row_at(place)` is a row, `key_of(row)` reads what decides its side, and `mark(row, key)` gives
+// the row or its complement.
 template <class RowAt, class KeyOf, class Mark>
 __device__ void MarkStretch(const Stretch& own, const Array<int>& marked, const Array<int>& lefts,
                             RowAt row_at, KeyOf key_of, Mark mark) {

@@ -34,8 +34,8 @@ __device__ inline void SumInFirstLane(unsigned alike, double (&sums)[kChannels])
 extern "C" __global__ void sum_by_leaf(Ints leaf, Flags sampled, Values values,
                                        Array<double> parts) {
   const int window = CeilDiv(parts.shape[2], gridDim.y), first_leaf = blockIdx.y * window;
-  const int rows = leaf.shape[0], channels = values.shape[0], first_channel = blockIdx.z * kChannels;
-  const int table_size = kChannels * window;
+  const int rows = leaf.shape[0], channels = values.shape[0];
+  const int first_channel = blockIdx.z * kChannels, table_size = kChannels * window;
   double* const table = shared_memory + Warp() * table_size;
   for (int entry = Lane(); entry < table_size; entry += kWarp) table[entry] = 0;
   __syncwarp();

@@ -8,6 +8,8 @@ extern "C" __global__ void find_leaves(Ints feature, Ints threshold, Flags missi
   const int row = FirstItem();
   if (row >= leaf.shape[0]) return;
   int node = root[0];
-  while (node >= 0) node = children(node, conditions.GoesRight(node, by_column(feature[node], row)));
+  while (node >= 0) {
+    node = children(node, conditions.GoesRight(node, by_column(feature[node], row)));
+  }
   leaf[row] = ~node;
 }
