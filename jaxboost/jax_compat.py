@@ -29,7 +29,7 @@ FAST_COMPILE_OPTIONS: dict[str, str | bool] = (
 GPU_OPTIONS: dict[str, Any] = {
     # Tuning picks kernels by timing them, so a sum's order could change from run to run.
     "xla_gpu_autotune_level": 0,
-    # Even two kernels start sooner as one CUDA graph.
+    # Any two kernels in a row then take one launch, as a CUDA graph.
     "xla_gpu_graph_min_graph_size": 2,
 }
 

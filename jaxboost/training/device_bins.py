@@ -82,7 +82,7 @@ def _digitize(X: Array, edges: Array, dtype: np.dtype) -> tuple[Array, Array, Ar
 
 
 def _bins_of(columns: Array, edges: Array, dtype: np.dtype) -> Array:
-    """A binary search with narrow indices. On a GPU, `jnp.searchsorted` takes many times longer."""
+    """A binary search with narrow indices. A GPU is slow over `jnp.searchsorted`'s wide ones."""
     first = jnp.arange(0, edges.size, edges.shape[1], dtype=jnp.int32)[:, None]
     below = jnp.zeros(columns.shape, np.min_scalar_type(edges.shape[1] - 1))
     for bit in reversed(range(edges.shape[1].bit_length() - 1)):

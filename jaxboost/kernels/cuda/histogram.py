@@ -13,7 +13,7 @@ from jaxboost.kernels.layout import Bins, NodeRows, RowValues
 BLOCK_THREADS = 1024
 TABLE_BYTES = 1024 * 20  # for each lane of a row: cells of a count and two 64-bit sums
 # A block with more features adds faster, but has a larger table to clear and to hand in. These are
-# the rows from which a number of lanes to a row repays that.
+# estimates, not yet timed, of the rows from which a number of lanes to a row repays that.
 ROW_LANES = {2: 0, 4: 2**18, 8: 2**21}
 
 

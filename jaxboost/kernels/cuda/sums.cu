@@ -6,7 +6,7 @@
 
 constexpr int kRowsInFlight = 4;  // that a thread asks for before it waits for the first
 
-// The lanes whose entry equals this lane's. It is faster than __match_any_sync, for few bits.
+// The lanes whose entry equals this lane's. It takes one vote for each bit of the largest.
 __device__ inline unsigned LanesAlike(int entry, int largest) {
   unsigned alike = kAllLanes;
   for (int bit = 1; bit <= largest; bit *= 2) {
