@@ -5,7 +5,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -50,15 +50,6 @@ class BlockEdges(NamedTuple):
 
 
 ColumnEdges: TypeAlias = Callable[[np.ndarray], list[BlockEdges]]  # those of the given columns
-
-
-def find_edges(matrix: Matrix, schema: Schema, max_bins: int) -> Edges:
-    """Edges for a whole table."""
-    n = len(matrix)
-    sample = matrix[sample_rows(0, n, n, sample_size(max_bins))]
-    from_sample = functools.partial(edges_of_columns, sample, max_bins=max_bins)
-    from_all_rows = functools.partial(edges_of_columns, matrix, max_bins=max_bins)
-    return edges_from_sample(schema, from_sample, from_all_rows if len(sample) < n else None)
 
 
 def sample_size(max_bins: int) -> int:
@@ -129,6 +120,20 @@ def edges_of_columns(matrix: Matrix, columns: np.ndarray, max_bins: int) -> list
         lambda block: edges_from_counts(count_values(matrix, block), max_bins),
         column_blocks(matrix, columns),
     )
+
+
+def find_edges(
+    matrix: Any,
+    schema: Schema,
+    max_bins: int,
+    find: Callable[..., list[BlockEdges]] = edges_of_columns,
+) -> Edges:
+    """Edges for a whole table. A table on a GPU comes with its own way to `find` them."""
+    n = len(matrix)
+    sample = matrix[sample_rows(0, n, n, sample_size(max_bins))]
+    from_sample = functools.partial(find, sample, max_bins=max_bins)
+    from_all_rows = functools.partial(find, matrix, max_bins=max_bins)
+    return edges_from_sample(schema, from_sample, from_all_rows if len(sample) < n else None)
 
 
 def _near_ties(counts: Counts) -> np.ndarray | None:

@@ -11,8 +11,8 @@ import numpy as np
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.columns import as_labels, is_missing
 from jaxboost.data.precision import score_dtype
-from jaxboost.data.schema import Table, as_table, from_native
 from jaxboost.data.sparse import SparseTable
+from jaxboost.data.tables import Table, as_table, from_native
 
 if TYPE_CHECKING:
     import jax

@@ -24,13 +24,11 @@ from jaxboost.data.columns import (
     since_1970,
 )
 from jaxboost.data.levels import Levels
-from jaxboost.data.sparse import Matrix, SparseTable, is_sparse
+from jaxboost.data.sparse import Matrix, SparseTable
+from jaxboost.data.tables import Table, cells_of, column_at, plain_columns, plain_values
 
 MAX_LEVELS = 65_535
 KINDS = ("number", "time", "duration", "category")
-
-Table: TypeAlias = nw.DataFrame | np.ndarray | SparseTable
-"""A narwhals frame, a 2-D NumPy array or a sparse matrix."""
 
 ClassLabel: TypeAlias = str | int | float | bool
 
@@ -50,46 +48,6 @@ _CONVERT_OR_DECLARE = (
     "holds categories; or drop it"
 )
 _SPELL_AS_TRAINED = "Give its values the type and the spelling that they had in training"
-
-
-def as_table(X: Any) -> Table:
-    """A user's X as a table, with no copy where it already is one."""
-    if type(X) is np.ndarray and X.ndim == 2:
-        return X
-    if isinstance(X, SparseTable):
-        return X
-    if is_sparse(X):
-        return SparseTable.of(X)
-    table = from_native("X", X)
-    if isinstance(table, nw.DataFrame):
-        return table
-    if isinstance(table, nw.Series):
-        raise ValueError("X must be 2-D, but is a Series. For one feature, pass X.to_frame().")
-    table = np.ma.filled(X.astype(float), np.nan) if np.ma.is_masked(X) else np.asarray(X)
-    if table.ndim != 2:
-        raise ValueError(
-            f"X must be a 2-D array or a pandas or polars DataFrame; got {type(X).__name__} of "
-            f"shape {table.shape}. For one feature use X.reshape(-1, 1), and for one row "
-            "X.reshape(1, -1)."
-        )
-    return table
-
-
-def as_dense_table(X: Any) -> Table:
-    """For work whose result has a number for each of X's cells, so that sparsity saves nothing."""
-    table = as_table(X)
-    return table.matrix.toarray() if isinstance(table, SparseTable) else table
-
-
-def from_native(name: str, values: Any) -> Any:
-    """A frame or a series wrapped by narwhals, and anything else as it is."""
-    wrapped = nw.from_native(values, allow_series=True, pass_through=True)
-    if isinstance(wrapped, nw.LazyFrame):
-        raise TypeError(
-            f"{name} is a lazy frame ({type(values).__name__}), which holds no rows yet. "
-            f"Collect it first, as in {name}.collect()."
-        )
-    return wrapped
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,10 +84,10 @@ class Schema:
         schema = cls(names, ("number",) * width, ((),) * width)
         declared = set(schema.positions(categorical, "categorical_features"))
         kinds = ["category" if j in declared else "number" for j in range(width)]
-        for j in np.flatnonzero(~_plain_columns(table)).tolist():
+        for j in np.flatnonzero(~plain_columns(table)).tolist():
             if j not in declared:
                 with schema._errors_name_column(j, _CONVERT_OR_DECLARE):
-                    kinds[j] = natural_kind(_column(table, j))
+                    kinds[j] = natural_kind(column_at(table, j))
         return dataclasses.replace(schema, kinds=tuple(kinds))
 
     @property
@@ -176,27 +134,29 @@ class Schema:
 
         It also records whether times have a zone, where that is not yet known.
         """
-        return self._learn(table)[0]
+        return self._learn(table, keeps_rows=False)[0]
 
     def learn_and_encode(self, table: Table) -> tuple[Self, Matrix]:
         """`learn_levels` and then `encode_for_trees`, with one pass over each column of labels."""
-        schema, factorized = self._learn(table)
         if isinstance(table, SparseTable):
+            schema = self.learn_levels(table)
             return schema, schema.encode_for_trees(table)
+        schema, factorized = self._learn(table, keeps_rows=True)
         return schema, schema._encode(table, factorized)
 
-    def _learn(self, table: Table) -> tuple[Self, dict[int, Factorized]]:
+    def _learn(self, table: Table, keeps_rows: bool) -> tuple[Self, dict[int, Factorized]]:
         levels, zoned, factorized = list(self.levels), list(self.zoned), {}
         for j, position in enumerate(self._positions_in(table)):
             if self.kinds[j] == "number":
                 continue
             with self._errors_name_column(j):
                 if self.kinds[j] == "category":
-                    values, index = factorize(_column(table, position))
-                    factorized[j] = values, index.astype(np.min_scalar_type(len(values)))
+                    values, index = factorize(column_at(table, position))
                     levels[j] += self._new_levels(j, values)
+                    if keeps_rows:
+                        factorized[j] = values, index.astype(np.min_scalar_type(len(values)))
                 elif self.kinds[j] == "time" and zoned[j] is None:
-                    zoned[j] = is_zoned(_column(table, position))
+                    zoned[j] = is_zoned(column_at(table, position))
         return dataclasses.replace(self, levels=tuple(levels), zoned=tuple(zoned)), factorized
 
     def encode(self, table: Table) -> np.ndarray:
@@ -215,15 +175,15 @@ class Schema:
         if 0 < n_rows <= _MAX_CELLWISE_ROWS:
             return self._encode_cells(table, positions)
         matrix = np.empty((n_rows, len(positions)), order="F")
-        plain = _plain_columns(table)[positions] & np.equal(self.kinds, "number")
+        plain = plain_columns(table)[positions] & np.equal(self.kinds, "number")
         size, columns = max(1, _BLOCK_VALUES // max(1, n_rows)), np.flatnonzero(plain)
         for block in np.split(columns, range(size, len(columns), size)):
-            matrix[:, block] = _plain_values(table, [positions[j] for j in block])
+            matrix[:, block] = plain_values(table, [positions[j] for j in block])
         for j in np.flatnonzero(~plain).tolist():
             if j in factorized:
                 matrix[:, j] = self._codes(j, *factorized[j])
             else:
-                matrix[:, j] = self._encode_column(j, _column(table, positions[j]))
+                matrix[:, j] = self._encode_column(j, column_at(table, positions[j]))
         return matrix
 
     def encode_for_trees(self, table: Table) -> Matrix:
@@ -234,11 +194,11 @@ class Schema:
         if self._all_numbers:
             return table
         others = [j for j in positions if self.kinds[j] != "number"]
-        return table.with_columns({j: self._encode_column(j, _column(table, j)) for j in others})
+        return table.with_columns({j: self._encode_column(j, column_at(table, j)) for j in others})
 
     def columns(self, table: Table) -> Iterable[Column]:
         """The table's columns in this schema's order: by name if both have names."""
-        return (_column(table, position) for position in self._positions_in(table))
+        return (column_at(table, position) for position in self._positions_in(table))
 
     def to_json(self) -> dict[str, object]:
         """The fields, without the cached look-up tables."""
@@ -314,7 +274,7 @@ class Schema:
 
         Plain numbers, times and known levels are read here, and any other column as usual.
         """
-        cells = _rows(table)
+        cells = cells_of(table)
         columns: list[Sequence[float | None] | np.ndarray] = []
         for j, position in enumerate(positions):
             kind = self.kinds[j]
@@ -327,7 +287,9 @@ class Schema:
             else:
                 column = [row[position] for row in cells]
                 is_plain = kind == "number" and _NUMBER_TYPES.issuperset(map(type, column))
-            columns.append(column if is_plain else self._encode_column(j, _column(table, position)))
+            columns.append(
+                column if is_plain else self._encode_column(j, column_at(table, position))
+            )
         return np.array(columns, float).T
 
     def _name(self, j: int) -> str | int:
@@ -344,47 +306,6 @@ class Schema:
                 remedy = _SPELL_AS_TRAINED if self.levels[j] else "Convert or drop it"
             message = f"Column {self._name(j)!r} of X cannot be used: {error}. {remedy}."
             raise (TypeError if isinstance(error, TypeError) else ValueError)(message) from error
-
-
-def _plain_columns(table: Table) -> np.ndarray:
-    """Which columns have one of NumPy's types of number, so that many can be read at once."""
-    if isinstance(table, SparseTable):
-        return np.ones(table.shape[1], bool)
-    if isinstance(table, np.ndarray):
-        return np.full(table.shape[1], table.dtype.kind in "biuf")
-    if not table.implementation.is_pandas():
-        return np.zeros(table.shape[1], bool)
-    dtypes = table.to_native().dtypes
-    return np.array([isinstance(x, np.dtype) and x.kind in "biuf" for x in dtypes], bool)
-
-
-def _plain_values(table: nw.DataFrame | np.ndarray, positions: list[int]) -> np.ndarray:
-    if not positions:
-        return np.zeros((len(table), 0))
-    if isinstance(table, np.ndarray):
-        return table[:, positions]
-    return table.to_native().iloc[:, positions].to_numpy(float)
-
-
-def _column(table: Table, position: int) -> Column:
-    if isinstance(table, SparseTable):
-        return table.dense_columns([position])[:, 0]
-    if isinstance(table, np.ndarray):
-        return table[:, position]
-    if table.implementation.is_pandas():
-        return nw.from_native(table.to_native().iloc[:, position], series_only=True)
-    return table[:, position]
-
-
-def _rows(table: nw.DataFrame | np.ndarray) -> Sequence[Sequence[Any]]:
-    """Every cell as a Python object."""
-    if isinstance(table, np.ndarray):
-        # tolist would turn times in nanoseconds into integers.
-        return list(table) if table.dtype.kind in "mM" else table.tolist()
-    if table.implementation.is_pandas():
-        frame = table.to_native()
-        return [frame.iloc[0].tolist()] if len(frame) == 1 else frame.to_numpy(object).tolist()
-    return table.rows()
 
 
 def _known_code(cell: Any, levels: Levels) -> float | None:

@@ -19,7 +19,8 @@ from jaxboost.data.columns import is_blank
 from jaxboost.data.counting import column_blocks, count_values, merge_counts
 from jaxboost.data.partition import sample_rows
 from jaxboost.data.rows import Rows
-from jaxboost.data.schema import MAX_LEVELS, Schema, Table
+from jaxboost.data.schema import MAX_LEVELS, Schema
+from jaxboost.data.tables import Table
 from jaxboost.distributed.processes import all_gather, all_gather_json, assert_equal, offset
 from jaxboost.losses.loss import Loss
 from jaxboost.objectives.binding import targets

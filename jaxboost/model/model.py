@@ -14,8 +14,8 @@ from jaxboost import links
 from jaxboost.checks import check_integer
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.rows import margin_scores, read_margin
-from jaxboost.data.schema import as_dense_table, as_table
 from jaxboost.data.sparse import Matrix
+from jaxboost.data.tables import as_dense_table, as_table
 from jaxboost.model import (
     container,
     explain,

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from jaxboost.data.columns import as_labels
-from jaxboost.data.schema import Schema, as_dense_table
+from jaxboost.data.schema import Schema
+from jaxboost.data.tables import as_dense_table
 from jaxboost.model.ensemble import Ensemble
 
 

@@ -12,7 +12,7 @@ from jaxboost.checks import check_choice, check_number
 from jaxboost.data.alignment import check_aligned
 from jaxboost.data.columns import is_missing
 from jaxboost.data.rows import Rows
-from jaxboost.data.schema import from_native
+from jaxboost.data.tables import from_native
 from jaxboost.losses.loss import Loss
 from jaxboost.model.model import Model
 from jaxboost.tools.pruning import Sample, centre_thresholds, prune

@@ -7,15 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxboost.data.binning import (
-    BlockEdges,
-    Edges,
-    edges_from_sample,
-    edges_of_columns,
-    sample_size,
-)
+from jaxboost.data.binning import BlockEdges, Edges, edges_of_columns, find_edges
 from jaxboost.data.padding import next_power, padded_length
-from jaxboost.data.partition import sample_rows
 from jaxboost.data.schema import Schema
 from jaxboost.kernels.layout import Bins
 from jaxboost.training.bins import as_bins
@@ -32,22 +25,13 @@ def can_bin_on_device(X: object) -> bool:
 def bin_on_device(X: Array, schema: Schema, max_bins: int) -> tuple[Edges, Bins]:
     """The same edges and bins as on the host, for a table of numbers alone."""
     with jax.enable_x64(True):
-        edges = _find_edges(X, schema, max_bins)
+        find = edges_on_device if X.dtype == np.float32 else _edges_on_host
+        edges = find_edges(X, schema, max_bins, find)
         padded = np.full((X.shape[1], next_power(max_bins)), np.inf)
         for row, own in zip(padded, edges.by_feature, strict=True):
             row[: len(own)] = own
         by_row, by_column, has_missing = _digitize(X, _rounded_down(padded, X.dtype), edges.dtype)
     return edges, as_bins(by_row, by_column, edges, schema.categorical, bool(has_missing))
-
-
-def _find_edges(X: Array, schema: Schema, max_bins: int) -> Edges:
-    find = edges_on_device if X.dtype == np.float32 else _edges_on_host
-    rows = sample_rows(0, len(X), len(X), sample_size(max_bins))
-    from_all_rows = functools.partial(find, X, max_bins=max_bins)
-    if isinstance(rows, slice):
-        return edges_from_sample(schema, from_all_rows, None)
-    from_sample = functools.partial(find, jnp.take(X, rows, axis=0), max_bins=max_bins)
-    return edges_from_sample(schema, from_sample, from_all_rows)
 
 
 def _edges_on_host(X: Array, columns: np.ndarray, max_bins: int) -> list[BlockEdges]:

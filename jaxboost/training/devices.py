@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from jaxboost.core.objective import PyTree
 from jaxboost.data.partition import RowPartition, Shard
 from jaxboost.data.rows import Rows
-from jaxboost.jax_compat import default_device
+from jaxboost.jax_compat import default_device, on_accelerator
 
 MIN_ROWS_PADDED_ON_DEVICE = 2**19  # with fewer, compiling that would cost more than it saves
 
@@ -88,7 +88,7 @@ class OneDevice:
 
     def partition(self, rows: Rows, by_group: bool) -> RowPartition:
         whole = RowPartition.whole(len(rows), rows.group if by_group else None)
-        if len(rows) < MIN_ROWS_PADDED_ON_DEVICE or default_device().platform == "cpu":
+        if len(rows) < MIN_ROWS_PADDED_ON_DEVICE or not on_accelerator():
             return whole
         return dataclasses.replace(
             whole, shards=[DeviceShard(slice(None), len(rows), whole.length)]
@@ -101,7 +101,7 @@ class OneDevice:
         return [self.get_shared(tree)]
 
     def get_shared(self, tree: PyTree) -> PyTree:
-        if default_device().platform != "cpu":
+        if on_accelerator():
             jax.copy_to_host_async(tree)  # or each array would be waited for in turn
         return jax.tree.map(np.asarray, tree)
 
@@ -123,8 +123,7 @@ class OneDevice:
 
 def is_on_accelerator(x: object) -> TypeGuard[Array]:
     """Whether x is on JAX's default device, and the host would have to fetch it from there."""
-    device = default_device()
-    return isinstance(x, Array) and device.platform != "cpu" and x.devices() == {device}
+    return isinstance(x, Array) and on_accelerator() and x.devices() == {default_device()}
 
 
 def _on_default_device(leaf: Array | np.ndarray) -> Array | np.ndarray:

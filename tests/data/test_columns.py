@@ -15,7 +15,8 @@ from common import regression, squared
 from numpy.testing import assert_array_equal
 
 import jaxboost as jb
-from jaxboost.data.schema import Schema, as_table
+from jaxboost.data.schema import Schema
+from jaxboost.data.tables import as_table
 
 NAN = np.nan
 DAY = 86_400e6

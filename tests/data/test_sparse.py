@@ -10,7 +10,8 @@ from scipy import sparse
 
 import jaxboost as jb
 from jaxboost.data import binning
-from jaxboost.data.schema import Schema, as_table
+from jaxboost.data.schema import Schema
+from jaxboost.data.tables import as_table
 from jaxboost.kernels import native
 from jaxboost.kernels.layout import SparseColumns
 from jaxboost.model import sparse as sparse_prediction

@@ -12,7 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxboost as jb
 from jaxboost.data.binning import find_edges
 from jaxboost.data.counting import count_values, merge_counts
-from jaxboost.data.schema import Schema, as_table
+from jaxboost.data.schema import Schema
+from jaxboost.data.tables import as_table
 
 
 def encoded(X):

@@ -79,14 +79,16 @@ class Forest {
     }
     std::vector<Bin> bin_storage;  // in a short block, the rows past the last keep valid bins
     Bin* bins = Aligned(bin_storage, edges.features * kBlockRows);
-    const std::unique_ptr<Bitmap[]> tests(new Bitmap[n_tests_]);
+    int64_t n_tests = 0;
+    for (const Term& term : terms_) n_tests = coefficients[term.tree] ? term.n_tests : n_tests;
+    const std::unique_ptr<Bitmap[]> tests(new Bitmap[n_tests]);
     std::vector<double> score_storage;
     double* scores = Aligned(score_storage, outputs * kBlockRows);
     for (int64_t first = 0; first < n; first += kBlockRows) {
       const int64_t rows = std::min(kBlockRows, n - first);
       binning::BinRows(x, edges, first, rows, sizeof(Bin), bins, kBlockRows);
       std::fill_n(scores, outputs * kBlockRows, 0.0);
-      WideVectorised([&] { SumBlock(bins, rows, coefficients, tests.get(), scores); });
+      WideVectorised([&] { SumBlock(bins, rows, coefficients, tests.get(), n_tests, scores); });
       for (int64_t k = 0; k < outputs; ++k) {
         double* column = out + first * outputs + k;
         for (int64_t r = 0; r < rows; ++r) column[r * outputs] = scores[k * kBlockRows + r];
@@ -180,12 +182,10 @@ class Forest {
     }
   }
 
-  // Adds to `scores` [outputs, kBlockRows]. `tests` is room for a bitmap of each test.
+  // Adds to `scores` [outputs, kBlockRows]. `tests` is room for a bitmap of each test in use.
   template <class Bin>
   void SumBlock(const Bin* bins, int64_t rows, const double* coefficients, Bitmap* tests,
-                double* scores) const {
-    int64_t n_tests = 0;
-    for (const Term& term : terms_) n_tests = coefficients[term.tree] ? term.n_tests : n_tests;
+                int64_t n_tests, double* scores) const {
     for (int64_t feature = 0; feature < arrays_.n_features; ++feature) {
       TestColumn(tests_of_feature_[feature], n_tests, bins + feature * kBlockRows, tests);
     }

@@ -17,8 +17,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from jaxboost.checks import check_choice, check_integer, check_number
 from jaxboost.data.alignment import check_aligned
-from jaxboost.data.schema import from_native
 from jaxboost.data.sparse import is_sparse
+from jaxboost.data.tables import from_native
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import Method
 from jaxboost.model.model import Model

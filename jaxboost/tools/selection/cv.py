@@ -9,7 +9,7 @@ from jax import Array
 from numpy.typing import ArrayLike
 
 from jaxboost.data.rows import numeric
-from jaxboost.data.schema import as_table
+from jaxboost.data.tables import as_table
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.model.model import Model
 from jaxboost.tools.plots.history import plot_folds
