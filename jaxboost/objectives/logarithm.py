@@ -22,6 +22,7 @@ _ROOT_HALF_BITS = int(np.float64(math.sqrt(0.5)).view(np.int64))
 _LOG_2_HIGH = 0xB17217F7 / 2**32
 _LOG_2_LOW = 1.9082149292705877e-10
 _SERIES: list[ArrayLike] = [2 / n for n in range(21, 1, -2)]
+_FLOAT32_TERMS = 4
 
 
 def log(x: Array) -> Array:
@@ -30,6 +31,16 @@ def log(x: Array) -> Array:
 
 def log1p(x: Array) -> Array:
     return _log1p(x) if _is_slow(x) else jnp.log1p(x)
+
+
+def log1p_of_fraction(x: Array) -> Array:
+    """log(1 + x) for 0 ≤ x ≤ 1, to three units in the last place.
+
+    Here k is 0 or 1 and no value is special, so it is quicker than any version of XLA's.
+    """
+    k = (x > math.sqrt(2) - 1).astype(x.dtype)
+    s = (x - k) * (1 / (x + 2 + k))
+    return k * math.log(2) + s * (2 + _tail(s))
 
 
 def _is_slow(x: Array) -> bool:
@@ -67,18 +78,23 @@ def _reduce(x: Array) -> tuple[Array, Array]:
 
 def _log_of_reduced(k: Array, r: Array, correction: Array | float) -> Array:
     s = r * (1 / (2 + r))  # XLA would end its fused loop at a quotient that is used twice
+    # 2s = r − r²/2 + s·r²/2. The small terms are added first, and r, which is exact, last.
+    half_square = r * r / 2
+    small = s * (half_square + _tail(s)) + (k * _LOG_2_LOW + correction)
+    return k * _LOG_2_HIGH + (r - (half_square - small))
+
+
+def _tail(s: Array) -> Array:
+    """2 atanh(s) / s − 2."""
+    series = _SERIES if s.dtype == np.float64 else _SERIES[-_FLOAT32_TERMS:]
     square = s * s
     fourth = square * square
     # Horner's rule on alternate terms, since a CPU can run the two halves side by side.
     high, low = (
         functools.reduce(lambda total, coefficient: total * fourth + coefficient, half)
-        for half in (_SERIES[0::2], _SERIES[1::2])
+        for half in (series[0::2], series[1::2])
     )
-    tail = (high * square + low) * square
-    # 2s = r − r²/2 + s·r²/2. The small terms are added first, and r, which is exact, last.
-    half_square = r * r / 2
-    small = s * (half_square + tail) + (k * _LOG_2_LOW + correction)
-    return k * _LOG_2_HIGH + (r - (half_square - small))
+    return (high * square + low) * square
 
 
 def _with_special_values(x: Array, logarithm: Array) -> Array:

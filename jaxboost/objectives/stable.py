@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxboost.objectives.logarithm import log, log1p
+from jaxboost.objectives.logarithm import log, log1p, log1p_of_fraction
 
 Pair = tuple[Array, Array]
 
@@ -26,8 +26,9 @@ log_cosh.defjvps(lambda tangent, _, x: tangent * jnp.tanh(x))
 def logaddexp(a: Array, b: Array) -> Array:
     """JAX's own takes its slopes from its value, which is slower and rounds the smaller away."""
     gap = a - b
+    total = jnp.maximum(a, b) + log1p_of_fraction(jnp.exp(-abs(gap)))
     # The gap is NaN if either is, or if they are the same infinity.
-    return jnp.where(jnp.isnan(gap), a + b, jnp.maximum(a, b) + log1p(jnp.exp(-abs(gap))))
+    return jnp.where(jnp.isnan(gap), a + b, total)
 
 
 @logaddexp.defjvp
