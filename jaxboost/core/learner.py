@@ -6,7 +6,7 @@ from typing import Protocol, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jax.typing import DTypeLike
 
 from jaxboost.core.criterion import Criterion
@@ -66,7 +66,7 @@ class Leaves:
         arrays = tuple(map(jnp.asarray, arrays))
         if len(self.weight) == 1:
             return one_tree(self.trees.leaf[0], arrays)
-        return lax.map(lambda pair: one_tree(*pair), (self.trees.leaf, arrays))
+        return self.kernels.map_trees(one_tree, self.trees.leaf, arrays)
 
     def spread(self, values: Array, dtype: DTypeLike | None = None) -> Array:
         """Each row's value [outputs, rows], from the leaves' [outputs, leaves]."""
@@ -98,7 +98,7 @@ class TreeLearner:
         def weigh_leaves(leaf: Array) -> Array:
             return kernels.leaf_sums(leaf, round.sampled, [round.objective.weight], capacity)[0]
 
-        return Leaves(trees, lax.map(weigh_leaves, trees.leaf), round.sampled, kernels)
+        return Leaves(trees, kernels.map_trees(weigh_leaves, trees.leaf), round.sampled, kernels)
 
     def fit(self, method: Method, round: Round, leaves: Leaves) -> Array:
         in_use = jnp.arange(leaves.capacity) <= leaves.trees.tree.n_splits[:, None]

@@ -1,11 +1,11 @@
 """The one way to call a kernel. It checks shapes and types, which the C++ and CUDA code trusts."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import jax.numpy as jnp
-from jax import Array, ShapeDtypeStruct, dtypes, lax
+from jax import Array, ShapeDtypeStruct, dtypes, lax, vmap
 
 from jaxboost.kernels import native, native_sparse, reference_sparse
 from jaxboost.kernels.layout import (
@@ -18,6 +18,8 @@ from jaxboost.kernels.layout import (
     SplitCondition,
     Tree,
 )
+
+Sums = TypeVar("Sums")
 
 
 class Backend(Protocol):
@@ -128,6 +130,15 @@ class Kernels:
             parts.append(sums[first : first + len(channels)].reshape(*array.shape[:-1], n_leaves))
             first += len(channels)
         return parts
+
+    def map_trees(self, sums_of_tree: Callable[..., Sums], *stacked: Any) -> Sums:
+        """Maps a function that calls `leaf_sums` over its arguments' first axis.
+
+        The C++ kernel takes all the trees in one call, and the others take them in turn.
+        """
+        if self.backend is native:
+            return vmap(sums_of_tree)(*stacked)
+        return lax.map(lambda own: sums_of_tree(*own), stacked)
 
     def select_rows(self, chosen: Array) -> tuple[Array, Array]:
         """The indices of this device's chosen rows, padded with zeros, and how many they are."""

@@ -60,7 +60,8 @@ def total(values: Array, weight: Array | None) -> Array:
 
 def leaf_sums(leaf: Array, sampled: Array, arrays: Sequence[Array], n_leaves: int) -> Array:
     sums = Shape((sum(map(len, arrays)), n_leaves), jnp.float64)
-    return jax.ffi.ffi_call("jaxboost_leaf_sums", sums)(leaf, sampled, *arrays)
+    call = jax.ffi.ffi_call("jaxboost_leaf_sums", sums, vmap_method="expand_dims")
+    return call(leaf, sampled, *arrays)
 
 
 def select_rows(chosen: Array) -> tuple[Array, Array]:

@@ -68,30 +68,39 @@ void AddByLeaf(const int32_t* leaf, const uint8_t* sampled, const Value* const* 
   }
 }
 
+// Under `vmap` every buffer has a first axis over the trees, of length 1 if they all share it.
 ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, Flags sampled, ffi::RemainingArgs arrays,
                     ffi::Result<Doubles> out) {
-  const int64_t n = Dim(leaf, 0), channels = Dim(*out, 0), leaves = Dim(*out, 1);
+  const int tree_axes = out->dimensions().size() - 2;
+  if (tree_axes > 1) return ffi::Error::InvalidArgument("sums by leaf cannot be under two levels of vmap");
+  const int64_t trees = tree_axes ? Dim(*out, 0) : 1, n = Dim(leaf, tree_axes);
+  const int64_t channels = Dim(*out, tree_axes), leaves = Dim(*out, tree_axes + 1);
   const int64_t block_rows = std::max(kSumRows, 64 * leaves), blocks = CeilDiv(n, block_rows);
   const int64_t width = channels < 3 ? channels : kLanes, groups = CeilDiv(channels, width);
-  std::vector<double> parts(groups * blocks * leaves * width);
+  const auto start_of = [=](const auto& buffer, int64_t tree) -> int64_t {
+    return tree_axes && Dim(buffer, 0) > 1 ? buffer.element_count() / trees * tree : 0;
+  };
+  std::vector<double> parts(trees * groups * blocks * leaves * width);
   WithFloats(*arrays.get<Any>(0), [&](auto* first_array) {
     std::vector<decltype(first_array)> channel;
-    for (size_t a = 0; a < arrays.size(); ++a) {
-      const Any array = *arrays.get<Any>(a);
-      for (int64_t c = 0; c < Dim(array, 0); ++c) {
-        channel.push_back(static_cast<decltype(first_array)>(array.untyped_data()) + c * n);
+    for (int64_t tree = 0; tree < trees; ++tree) {
+      for (size_t a = 0; a < arrays.size(); ++a) {
+        const Any array = *arrays.get<Any>(a);
+        const auto own = static_cast<decltype(first_array)>(array.untyped_data()) + start_of(array, tree);
+        for (int64_t c = 0; c < Dim(array, tree_axes); ++c) channel.push_back(own + c * n);
       }
+      channel.resize((tree + 1) * groups * width, channel.back());
     }
-    channel.resize(groups * width, channel.back());
-    ParallelFor(pool, ThreadsFor(pool, 2 * n * groups), groups * blocks, [&](int64_t i) {
+    ParallelFor(pool, ThreadsFor(pool, 2 * n * groups * trees), trees * groups * blocks, [&](int64_t i) {
       thread_local std::vector<double> storage;
       double* table = reinterpret_cast<double*>(AlignedLanes(storage, (leaves + 1) * kCopies));
       std::fill_n(table, (leaves + 1) * kCopies * width, 0.0);
-      const int64_t first = i % blocks * block_rows;
+      const int64_t first = i % blocks * block_rows, tree = i / blocks / groups;
+      const auto* flags = reinterpret_cast<const uint8_t*>(sampled.typed_data()) + start_of(sampled, tree);
       const auto add = [&](auto constant) {
         constexpr int kWidth = constant;
-        AddByLeaf<kWidth>(leaf.typed_data(), reinterpret_cast<const uint8_t*>(sampled.typed_data()),
-                          &channel[i / blocks * width], first, std::min(n, first + block_rows), leaves, table);
+        AddByLeaf<kWidth>(leaf.typed_data() + start_of(leaf, tree), flags, &channel[i / blocks * width], first,
+                          std::min(n, first + block_rows), leaves, table);
         double* part = parts.data() + i * leaves * kWidth;
         for (int64_t l = 0; l < leaves; ++l) {
           for (int j = 0; j < kCopies * kWidth; ++j) part[l * kWidth + j % kWidth] += table[l * kCopies * kWidth + j];
@@ -101,11 +110,12 @@ ffi::Error LeafSums(ffi::ThreadPool pool, Ints leaf, Flags sampled, ffi::Remaini
       width == 2 ? add(std::integral_constant<int, 2>()) : add(std::integral_constant<int, kLanes>());
     });
   });
-  std::fill_n(out->typed_data(), channels * leaves, 0.0);
-  for (int64_t c = 0; c < channels; ++c) {
+  std::fill_n(out->typed_data(), trees * channels * leaves, 0.0);
+  for (int64_t i = 0; i < trees * channels; ++i) {
+    const int64_t c = i % channels, group = i / channels * groups + c / width;
     for (int64_t block = 0; block < blocks; ++block) {
-      const double* part = parts.data() + (c / width * blocks + block) * leaves * width + c % width;
-      for (int64_t l = 0; l < leaves; ++l) out->typed_data()[c * leaves + l] += part[l * width];
+      const double* part = parts.data() + (group * blocks + block) * leaves * width + c % width;
+      for (int64_t l = 0; l < leaves; ++l) out->typed_data()[i * leaves + l] += part[l * width];
     }
   }
   return ffi::Error::Success();
