@@ -50,12 +50,15 @@ def differentiate(
     return (round.g, round.h if config.uses_h else None), criteria, own_sample
 
 
-def grow_trees(grower: Grower, criteria: Criterion, sampled: Array, index: Array) -> GrownTree:
-    """Stage 2: the trees, and each row's leaf in each. It never sees the loss."""
-    return lax.map(
-        lambda tree: grower.grow(tree[1], sampled, index, tree[0]),
-        (jnp.arange(len(criteria.g), dtype=jnp.int32), criteria),
-    )
+def grow_trees(
+    grower: Grower, criteria: Criterion, sampled: Array, index: Array, only: Array | None = None
+) -> GrownTree:
+    """Stage 2: the trees, or `only` some, and each row's leaf in each. It never sees the loss."""
+
+    def grow(k: Array) -> GrownTree:
+        return grower.grow(jax.tree.map(lambda x: x[k], criteria), sampled, index, k)
+
+    return lax.map(grow, jnp.arange(len(criteria.g), dtype=jnp.int32) if only is None else only)
 
 
 def update(

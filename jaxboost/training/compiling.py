@@ -7,12 +7,13 @@ them back for the next call, its own or another stage's.
 
 import contextlib
 import dataclasses
+import functools
 import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import numpy as np
@@ -23,6 +24,7 @@ from jaxboost.core.objective import PyTree
 from jaxboost.kernels.interface import Kernels
 from jaxboost.training.devices import Devices
 
+Result = TypeVar("Result")
 Stage: TypeAlias = Callable[..., PyTree]
 Shapes: TypeAlias = tuple[ShapeDtypeStruct, ...]
 
@@ -70,8 +72,15 @@ class Runner:
 
     def __call__(self, stage: Stage, *arguments: PyTree) -> PyTree:
         """For the stages of a round, whose arguments have the same shapes in every call."""
+        return self.bind(stage, *arguments)()
+
+    def bind(self, stage: Stage, *arguments: PyTree) -> Callable[[], PyTree]:
+        """Compiles a stage of a round if need be, and gives the call, for any thread to make."""
         if stage not in self._calls:
             self._calls[stage] = self._first_call(stage, arguments)
+        return functools.partial(self._call, stage, arguments)
+
+    def _call(self, stage: Stage, arguments: tuple[PyTree, ...]) -> PyTree:
         call, executable, places = self._calls[stage]
         leaves = jax.tree.leaves(arguments)
         consumed = leaves[executable.consumed]
@@ -197,20 +206,25 @@ class Runner:
 def _start_compiling(
     lowered: jax.stages.Lowered, usage: Usage, in_background: bool
 ) -> Future[jax.stages.Compiled]:
-    compiled: Future[jax.stages.Compiled] = Future()
     options = jax_compat.compiler_options(usage.scatters_much)
+    work = functools.partial(jax_compat.compile_lowered, lowered, options)
+    # Set-up's stages compile in the caller's thread, as malloc keeps spare memory for each one.
+    return in_thread(work) if in_background else _into(Future(), work)
 
-    def work() -> None:
-        try:
-            compiled.set_result(jax_compat.compile_lowered(lowered, options))
-        except BaseException as error:
-            compiled.set_exception(error)
 
-    if in_background:  # not by an executor, which refuses work once the main thread has ended
-        threading.Thread(target=work).start()
-    else:  # malloc keeps spare memory for each thread that has compiled
-        work()
-    return compiled
+def in_thread(work: Callable[[], Result]) -> Future[Result]:
+    """Not by an executor, which refuses work once the main thread has ended."""
+    future: Future[Result] = Future()
+    threading.Thread(target=_into, args=(future, work)).start()
+    return future
+
+
+def _into(future: Future[Result], work: Callable[[], Result]) -> Future[Result]:
+    try:
+        future.set_result(work())
+    except BaseException as error:
+        future.set_exception(error)
+    return future
 
 
 def _has_failed(compiled: Future[jax.stages.Compiled]) -> bool:

@@ -19,6 +19,7 @@ from jaxboost.training.bursts import MAX_BURST, run_burst
 from jaxboost.training.compiling import Runner, Shapes, Stage, Usage, size_in_bytes
 from jaxboost.training.history import Record
 from jaxboost.training.reweighting import Reweighter, add_to_train, add_to_valid
+from jaxboost.training.side_by_side import SideBySide, count_parts, join_trees
 from jaxboost.training.subsampling import Sampler, draw_sample
 from jaxboost.training.tree_options import working_arrays
 from jaxboost.training.whole_round import (
@@ -45,6 +46,7 @@ class Rounds:
     run: Runner
     put_rate: Callable[[float], Array]  # on the devices
     _prepared: bool = False
+    _side_by_side: SideBySide | None = None
 
     def next(self, rate: float) -> tuple[Record, np.ndarray | None]:
         """Starts the next round, whose record is ready when the devices are done.
@@ -56,7 +58,7 @@ class Rounds:
         if not self._prepared and self.run.devices.axis is None:
             self._prepare_stages(rate_array)
         self.carried, record, factors = whole_round(
-            self.plan, self.carried, rate_array, self.run, self.reweighter, rate
+            self.plan, self.carried, rate_array, self._call, self.reweighter, rate
         )
         return record, factors
 
@@ -103,6 +105,7 @@ class Rounds:
             draw_sample: Usage(recycles=length),
             core.differentiate: user._replace(recycles=length, scratch=for_rows),
             core.grow_trees: user._replace(recycles=length, scratch=for_growth),
+            join_trees: Usage(recycles=length),
             grow_in_turn: user._replace(recycles=length, scratch=for_rows + for_growth),
             core.update: user._replace(consumes=1, scratch=for_rows),
             refresh_args: user,
@@ -110,6 +113,15 @@ class Rounds:
             add_to_train: Usage(consumes=1),
             **dict.fromkeys((validate, add_to_valid), for_valid),
         }
+        # Every part would trace a user's rules again, and a mesh's devices must keep in step.
+        may_share = is_native and not runs_user_rules and self.run.devices.axis is None
+        if may_share and grower and not config.vector_leaves and count_parts(outputs) > 1:
+            self._side_by_side = SideBySide.of(self.run, outputs)
+
+    def _call(self, stage: Stage, *arguments: PyTree) -> PyTree:
+        if stage is core.grow_trees and self._side_by_side:
+            return self._side_by_side(*arguments)
+        return self.run(stage, *arguments)
 
     def _prepare_stages(self, rate: Array) -> None:
         """Sets the core's stages compiling side by side."""
@@ -126,6 +138,8 @@ class Rounds:
             grower, criteria, *_ = arguments
             if isinstance(grower, TreeGrower) and criteria.score is None:
                 self.run.usages[stage] = self.run.usages[stage]._replace(runs_user_rules=False)
+            if self._side_by_side:
+                return self._side_by_side.prepare(*arguments)
         return self.run.prepare(stage, *arguments)
 
     def method_digest(self) -> str:

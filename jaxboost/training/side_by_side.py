@@ -1,0 +1,62 @@
+"""Grows the trees of a round with many outputs in several programs at once, on a CPU.
+
+Within one small tree, much of the work is too short to share between cores. Between trees nothing
+needs sharing. Each tree is the same as if they had been grown in turn.
+"""
+
+import dataclasses
+import os
+from typing import Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxboost.core.grow import GrownTree
+from jaxboost.core.objective import PyTree
+from jaxboost.core.round import grow_trees
+from jaxboost.training.compiling import Runner, in_thread
+
+MIN_TREES_IN_PART = 8  # fewer do not repay starting another program
+MAX_PARTS = 4  # each has its own pool of histograms
+
+
+def count_parts(n_trees: int) -> int:
+    return max(1, min(n_trees // MIN_TREES_IN_PART, os.cpu_count() or 1, MAX_PARTS))
+
+
+@dataclasses.dataclass(frozen=True)
+class SideBySide:
+    """Takes the arguments of `grow_trees`, and gives its result."""
+
+    runners: list[Runner]  # one for each part, with its working memory
+    numbers: np.ndarray  # int32[trees]
+    parts: np.ndarray  # int32[parts, trees in each]; the last tree fills any spare places
+
+    @classmethod
+    def of(cls, run: Runner, n_trees: int) -> Self:
+        n_parts, numbers = count_parts(n_trees), np.arange(n_trees, dtype=np.int32)
+        others = [Runner(run.devices, run.kernels, run.usages) for _ in range(n_parts - 1)]
+        padded = np.pad(numbers, (0, -n_trees % n_parts), "edge")
+        return cls([run, *others], numbers, padded.reshape(n_parts, -1))
+
+    def __call__(self, *arguments: PyTree) -> GrownTree:
+        first, *others = (
+            runner.bind(grow_trees, *arguments, own)
+            for runner, own in zip(self.runners, self.parts, strict=True)
+        )
+        # JAX runs one thread's programs in turn, so each part is started from a thread of its own.
+        started = [in_thread(jax.enable_x64(True)(part)) for part in others]
+        grown = [first(), *(part.result() for part in started)]
+        return self.runners[0](join_trees, grown, self.numbers)
+
+    def prepare(self, *arguments: PyTree) -> GrownTree:
+        """As `Runner.prepare`."""
+        run = self.runners[0]
+        part = run.prepare(grow_trees, *arguments, self.parts[0])
+        return run.prepare(join_trees, [part] * len(self.runners), self.numbers)
+
+
+def join_trees(parts: list[GrownTree], numbers: Array) -> GrownTree:
+    return jax.tree.map(lambda *own: jnp.concatenate(own)[: len(numbers)], *parts)
