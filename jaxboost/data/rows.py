@@ -104,6 +104,22 @@ class Rows:
         fields = enumerate(self.y_fields.items())
         return {name: self.y[:, j].astype(dtype) for j, (name, dtype) in fields}
 
+    def by_label(self, max_labels: int) -> Self | None:
+        """One row for each label, with its rows' total weight and no features.
+
+        None unless y is one column of integers, in a range of at most `max_labels`.
+        """
+        y = self.y
+        if not (isinstance(y, np.ndarray) and y.ndim == 1 and y.dtype.kind in "bi"):
+            return None
+        least = int(y.min())
+        if int(y.max()) - least >= max_labels:
+            return None
+        weight = np.bincount(y - least, self.weight)
+        seen = np.flatnonzero(weight)
+        labels = (least + seen).astype(y.dtype)
+        return self.of(np.zeros((len(seen), 0)), labels, weight[seen])
+
     def ordered_like(self, train: "Rows") -> Self:
         """These held-out rows, with the columns of a frame y in the training rows' order."""
         if self.y_fields is None or train.y_fields is None:

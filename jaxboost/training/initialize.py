@@ -40,6 +40,8 @@ FIRST_PARAMETER_STEPS = 150
 SAMPLE_SCORES = 2**17  # at most this many, or MIN_SAMPLE_ROWS rows, are looked at on the host
 MIN_SAMPLE_ROWS = 2**12
 FEW_SCORES = 2**16  # up to here, a second program would cost more to compile than it saves
+MIN_SCORES_BY_LABEL = 2**20  # likewise, for seeking f0 on one row for each label
+MIN_ROWS_PER_LABEL = 4
 
 
 def new_runner(backend: str = "auto", mesh: jax.sharding.Mesh | None = None) -> Runner:
@@ -138,9 +140,11 @@ class BoundLoss:
         return value, slope
 
     def minimum(self) -> np.ndarray:
-        n_outputs = self.binder.loss.n_outputs
         return best_constant(
-            self, n_outputs, self._target_sample, lambda x: self.sample(self.at(x).g)
+            self._on_fewer_rows(),
+            self.binder.loss.n_outputs,
+            self._target_sample,
+            lambda constant: self.sample(self.at(constant).g),
         )
 
     def describe_bad_row(self, losses: Array) -> str:
@@ -152,6 +156,15 @@ class BoundLoss:
             return "a row of another process" if self.run.devices.n_processes > 1 else "some row"
         y = jax.tree.map(lambda column: column[bad[0]].tolist(), self.rows.named_y)
         return f"row {bad[0] if self.rows.kept is None else self.rows.kept[bad[0]]}, where y = {y}"
+
+    def _on_fewer_rows(self) -> "BoundLoss":
+        """The same function of a constant, at which all rows with one label have one loss."""
+        rows, loss = self.rows, self.binder.loss
+        are_alike = loss.over == "row" and rows.margin is None and self.run.devices.axis is None
+        if not are_alike or len(rows) * loss.n_outputs < MIN_SCORES_BY_LABEL:
+            return self
+        labels = rows.by_label(len(rows) // MIN_ROWS_PER_LABEL)
+        return self if labels is None else self.of(self.binder, labels, self.run)
 
     @functools.cached_property
     def _last(self) -> dict[tuple[bytes, bool], "Evaluation"]:

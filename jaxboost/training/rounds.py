@@ -115,8 +115,9 @@ class Rounds:
         }
         # Every part would trace a user's rules again, and a mesh's devices must keep in step.
         may_share = is_native and not runs_user_rules and self.run.devices.axis is None
-        if may_share and grower and not config.vector_leaves and count_parts(outputs) > 1:
-            self._side_by_side = SideBySide.of(self.run, outputs)
+        n_parts = count_parts(1 if config.vector_leaves else outputs, length)
+        if may_share and grower is not None and n_parts > 1:
+            self._side_by_side = SideBySide.of(self.run, outputs, n_parts)
 
     def _call(self, stage: Stage, *arguments: PyTree) -> PyTree:
         if stage is core.grow_trees and self._side_by_side:

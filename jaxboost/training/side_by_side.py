@@ -20,9 +20,12 @@ from jaxboost.training.compiling import Runner, in_thread
 
 MIN_TREES_IN_PART = 8  # fewer do not repay starting another program
 MAX_PARTS = 4  # each has its own pool of histograms
+MAX_ROWS = 2**17  # with more, one tree keeps the cores busy
 
 
-def count_parts(n_trees: int) -> int:
+def count_parts(n_trees: int, n_rows: int) -> int:
+    if n_rows > MAX_ROWS:
+        return 1
     return max(1, min(n_trees // MIN_TREES_IN_PART, os.cpu_count() or 1, MAX_PARTS))
 
 
@@ -35,8 +38,8 @@ class SideBySide:
     parts: np.ndarray  # int32[parts, trees in each]; the last tree fills any spare places
 
     @classmethod
-    def of(cls, run: Runner, n_trees: int) -> Self:
-        n_parts, numbers = count_parts(n_trees), np.arange(n_trees, dtype=np.int32)
+    def of(cls, run: Runner, n_trees: int, n_parts: int) -> Self:
+        numbers = np.arange(n_trees, dtype=np.int32)
         others = [Runner(run.devices, run.kernels, run.usages) for _ in range(n_parts - 1)]
         padded = np.pad(numbers, (0, -n_trees % n_parts), "edge")
         return cls([run, *others], numbers, padded.reshape(n_parts, -1))
