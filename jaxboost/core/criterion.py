@@ -20,6 +20,11 @@ class Criterion(NamedTuple):
     score: Callable[[Array, Array, Array], Array] | None = None
     exact: bool | Array = True  # False lets a large fit round rows by up to 1/512 of a typical one
 
+    def by_output(self) -> "Criterion":
+        """With no `score` and no matrices: each output's own criterion, along a new first axis."""
+        g, curvature, reg_lambda = (x[:, None] for x in (self.g, self.curvature, self.reg_lambda))
+        return Criterion(g, curvature, reg_lambda, exact=jnp.broadcast_to(self.exact, len(g)))
+
     def curvature_channels(self) -> Array:
         """The curvature as a histogram sums it: the diagonal, then any entries above it."""
         if self.curvature.ndim == 2:

@@ -46,7 +46,10 @@ def differentiate(
         own_sample = Sample(m > 0, m * sample.weight, sample.unit_weight)
         g, h = (jnp.where(m > 0, m * x, 0) for x in (round.g, round.h))
         round = begin_round(problem, state, own_sample, rate, (g, h))
-    criteria = for_each_tree(config, round, lambda _, own: config.method.split(own))
+    if config.joint_splits:
+        criteria = config.method.split(prepared(config, round)).by_output()
+    else:
+        criteria = for_each_tree(config, round, lambda _, own: config.method.split(own))
     return (round.g, round.h if config.uses_h else None), criteria, own_sample
 
 
@@ -162,6 +165,7 @@ class Config:
     uses_h: bool  # if not, h is never computed
     vector_leaves: bool  # one tree for all the outputs, and not one for each
     grow_in_turn: Callable | None  # replaces stage 2: updates F after each output's tree
+    joint_splits: bool  # whether one call of the split rule serves the trees of all the outputs
     joint_leaves: bool  # see `learner.joint_leaves`
 
 

@@ -199,13 +199,16 @@ def configure(
         rules = (_named_with_output_rates if is_named(method) else with_output_rates)(rules)
         settings[RATE_SHARES] = rate_shares
     full, sequential = several and hessian == "full", several and multi_strategy == "sequential"
+    vector_leaves = full or not several or multi_strategy == "multi_output_tree"
     config = Config(
         method=rules,
         line_search=recipe.line_search,
         hessian="full" if full else "diagonal" if method.exact_h else "estimate",
         uses_h=method is not methods.gradient and method is not methods.natural,
-        vector_leaves=full or not several or multi_strategy == "multi_output_tree",
+        vector_leaves=vector_leaves,
         grow_in_turn=grow_in_turn if sequential else None,
+        # The named split rules treat each output alone, unless a penalty gives them a score.
+        joint_splits=is_named(method) and not (vector_leaves or penalties),
         joint_leaves=getattr(method.leaf, "joint", False),
     )
     return config, settings

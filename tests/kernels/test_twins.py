@@ -378,6 +378,24 @@ def test_leaf_sums(both, n, features, top, dtype):
 
 
 @pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
+@pytest.mark.parametrize("channels", [1, 4])
+@pytest.mark.parametrize("axes", [(0, None, 0), (0, None, None), (None, 0, 0)])
+def test_leaf_sums_of_many_trees_at_once_are_those_of_each(kernels, channels, axes):
+    rng, n = np.random.default_rng(0), 40_007
+    leaf, sampled = rng.integers(0, 9, (3, n), np.int32), rng.random((3, n)) < 0.8
+    stacked, shared = (leaf, sampled, rng.normal(size=(3, channels, n))), rng.normal(size=(1, n))
+
+    def sums(leaf, sampled, values):
+        return kernels.leaf_sums(leaf, sampled, [values, shared], 9)
+
+    given = [x if axis == 0 else x[0] for x, axis in zip(stacked, axes, strict=True)]
+    with jax.enable_x64(True):
+        for k, found in enumerate(jax.vmap(sums, axes)(*given)):
+            own = (x[k] if axis == 0 else x for x, axis in zip(given, axes, strict=True))
+            assert_array_equal(found, sums(*own))
+
+
+@pytest.mark.parametrize("kernels", ["cpu"], indirect=True)
 def test_padding_changes_no_bit_of_a_sum(both):
     values = np.random.default_rng(8).normal(size=(1, 40_007))
     padded = np.pad(values, ((0, 0), (0, 9_001)))

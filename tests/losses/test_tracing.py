@@ -119,6 +119,14 @@ def test_the_vectorised_logarithms_are_right_to_the_last_place(name, x64):
     np.testing.assert_array_max_ulp(actual[finite], expected[finite], 1)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_logarithm_in_softplus_is_right_to_three_places(dtype, x64):
+    rng = np.random.default_rng(0)
+    x = np.concatenate([10 ** rng.uniform(-30, 0, 3000), rng.random(20000), [0, 1]]).astype(dtype)
+    actual = np.asarray(jax.jit(logarithm.log1p_of_fraction)(x))
+    np.testing.assert_array_max_ulp(actual, np.log1p(x.astype(np.longdouble)).astype(dtype), 3)
+
+
 def test_the_unused_branch_of_a_where_does_not_leak_in_forward_mode(x64):
     function, *rest = traced(lambda y, f: jnp.where(f > 1, 2 * jnp.sqrt(f), f + 1))
     assert jax.jacfwd(function, 1)(np.float64(0), np.array([-4.0]), *rest) == 1
