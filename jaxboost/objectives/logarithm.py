@@ -1,8 +1,8 @@
-"""Logarithms of float64 that a CPU can vectorise.
+"""Logarithms that a CPU can vectorise.
 
-Older versions of XLA call the C library for them, one number at a time. Here x = 2ᵏ(1 + r), with
-1 + r between √½ and √2, and log(1 + r) = 2 atanh(s) with s = r / (2 + r), whose series converges
-fast. The error is about one unit in the last place.
+For float64, older versions of XLA call the C library, one number at a time. Here x = 2ᵏ(1 + r),
+with 1 + r between √½ and √2, and log(1 + r) = 2 atanh(s) with s = r / (2 + r), whose series
+converges fast. The error of `log` and `log1p` is about one unit in the last place.
 """
 
 import functools
@@ -36,7 +36,7 @@ def log1p(x: Array) -> Array:
 def log1p_of_fraction(x: Array) -> Array:
     """log(1 + x) for 0 ≤ x ≤ 1, to three units in the last place.
 
-    Here k is 0 or 1 and no value is special, so it is quicker than any version of XLA's.
+    Here k is 0 or 1 and no value is special, so it is quicker than XLA's in either precision.
     """
     k = (x > math.sqrt(2) - 1).astype(x.dtype)
     s = (x - k) * (1 / (x + 2 + k))

@@ -5,7 +5,9 @@ needs sharing. Each tree is the same as if they had been grown in turn.
 """
 
 import dataclasses
+import functools
 import os
+from collections.abc import Callable
 from typing import Self
 
 import jax
@@ -50,7 +52,7 @@ class SideBySide:
             for runner, own in zip(self.runners, self.parts, strict=True)
         )
         # JAX runs one thread's programs in turn, so each part is started from a thread of its own.
-        started = [in_thread(jax.enable_x64(True)(part)) for part in others]
+        started = [in_thread(functools.partial(_in_x64, part)) for part in others]
         grown = [first(), *(part.result() for part in started)]
         return self.runners[0](join_trees, grown, self.numbers)
 
@@ -61,5 +63,11 @@ class SideBySide:
         return run.prepare(join_trees, [part] * len(self.runners), self.numbers)
 
 
+def _in_x64(call: Callable[[], GrownTree]) -> GrownTree:
+    with jax.enable_x64(True):
+        return call()
+
+
 def join_trees(parts: list[GrownTree], numbers: Array) -> GrownTree:
+    """One tree for each of the `numbers`, without those in the spare places."""
     return jax.tree.map(lambda *own: jnp.concatenate(own)[: len(numbers)], *parts)

@@ -120,7 +120,7 @@ def test_the_vectorised_logarithms_are_right_to_the_last_place(name, x64):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_logarithm_in_softplus_is_right_to_three_places(dtype, x64):
+def test_the_logarithm_in_softplus_is_right_to_three_units_in_the_last_place(dtype, x64):
     rng = np.random.default_rng(0)
     x = np.concatenate([10 ** rng.uniform(-30, 0, 3000), rng.random(20000), [0, 1]]).astype(dtype)
     actual = np.asarray(jax.jit(logarithm.log1p_of_fraction)(x))
