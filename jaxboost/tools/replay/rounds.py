@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import jax
@@ -21,6 +20,7 @@ from jaxboost.model.model import Model
 from jaxboost.model.traced import Routes
 from jaxboost.tools.replay.search import SAVED
 from jaxboost.training.subsampling import Sampler, draw_sample
+from jaxboost.training.whole_round import call_stage
 
 
 @jax.tree_util.register_dataclass
@@ -83,7 +83,7 @@ def refit_rounds(
             method = dataclasses.replace(method, step=step)
         replayed = problem._replace(config=dataclasses.replace(config, method=method))
         sample = draw_sample(sampler, objective.weight, objective.unit_weight, state.n_rounds)
-        state, _, log = boost(replayed, trees, state, sample, given.rate, _call)
+        state, _, log = boost(replayed, trees, state, sample, given.rate, call_stage)
         # An unused result that is NaN would still reach the derivatives.
         return state, log._replace(weight=None, train_loss=jnp.zeros(()), diagnostics={})
 
@@ -92,14 +92,10 @@ def refit_rounds(
     return lax.scan(one_round, first, schedule)[1]
 
 
-def _call(stage: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
-    return stage(*arguments)
-
-
 def _no_criterion(round: Round) -> Criterion:
     """The splits are fixed, so the method's split rule need not be traced."""
-    nothing = jnp.zeros((1, 0))
-    return Criterion(nothing, nothing, jnp.zeros(1), exact=jnp.array(True))
+    nothing = jnp.zeros((len(round.g), 0))
+    return Criterion(nothing, nothing, jnp.zeros(len(round.g)), exact=jnp.array(True))
 
 
 def _recorded_step(share: Array, output_shares: Array | None, proposal: Proposal) -> Step:
