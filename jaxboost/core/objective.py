@@ -37,6 +37,10 @@ class Objective(abc.ABC):
 
     separable: ClassVar[bool] = False  # whether a row's loss depends on its own scores alone
 
+    @property
+    def has_kinks(self) -> bool:
+        return False
+
     @abc.abstractmethod
     def losses(self, scores: Array) -> Array:
         """Each unit's loss, not weighted."""

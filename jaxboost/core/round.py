@@ -13,7 +13,7 @@ from jax import Array, lax
 from jaxboost.core.criterion import Criterion
 from jaxboost.core.grow import GrownTree
 from jaxboost.core.learner import Grower, Learner
-from jaxboost.core.method import Method, Proposal, Round, increments, search_step
+from jaxboost.core.method import Basis, Method, Proposal, Round, increments, search_step
 from jaxboost.core.objective import Objective, PyTree
 from jaxboost.core.sampling import Sample, round_key
 
@@ -74,20 +74,15 @@ def update(
     values: Array | None,
 ) -> tuple[State, RoundLog]:
     """Stage 3: the leaves' values, such as −G/(H+λ), then the step ρ, then the new scores."""
-    config, learner = problem.config, problem.learner
-    round = begin_round(problem, state, sample, rate, gradients)
-    basis = learner.basis(round, trees)
-    if values is None and config.joint_leaves:
-        values = learner.fit(config.method, prepared(config, round), basis)
-    elif values is None:
-        values = for_each_tree(
-            config, round, lambda k, own: learner.fit(config.method, own, basis.of_tree(k))
-        )
-    values = values.reshape(len(round.g), -1)
-
-    rho = search_step(round, basis.spread(values)) if config.line_search else jnp.ones(())
-    proposal = Proposal(round, basis, values, rho)
-    step = config.method.step(proposal)
+    config, round = problem.config, begin_round(problem, state, sample, rate, gradients)
+    basis = problem.learner.basis(round, trees)
+    if config.leaves_and_step:
+        step = config.leaves_and_step(round, basis)
+    else:
+        values = fit_leaves(problem, round, basis) if values is None else values
+        values = values.reshape(len(round.g), -1)
+        rho = search_step(round, basis.spread(values)) if config.line_search else jnp.ones(())
+        step = config.method.step(Proposal(round, basis, values, rho))
 
     scores = round.scores + basis.spread(increments(step.values, rate, step.rho), round.g.dtype)
     previous = None if state.previous_scores is None else state.scores
@@ -96,6 +91,13 @@ def update(
         step.values, basis.weight, step.rho, momentum(config, state), loss, step.diagnostics
     )
     return State(state.n_rounds + 1, scores, previous, step.losses, step.state), log
+
+
+def fit_leaves(problem: Problem, round: Round, basis: Basis) -> Array:
+    config, fit = problem.config, problem.learner.fit
+    if config.joint_leaves:
+        return fit(config.method, prepared(config, round), basis)
+    return for_each_tree(config, round, lambda k, own: fit(config.method, own, basis.of_tree(k)))
 
 
 def begin_round(
@@ -167,6 +169,7 @@ class Config:
     grow_in_turn: Callable | None  # replaces stage 2: updates F after each output's tree
     joint_splits: bool  # whether one call of the split rule serves the trees of all the outputs
     joint_leaves: bool  # see `learner.joint_leaves`
+    leaves_and_step: Callable | None = None  # gives what the two rules would, with less work
 
 
 class Problem(NamedTuple):

@@ -1,4 +1,4 @@
-"""Steers which computations XLA fuses."""
+"""Steers which computations XLA fuses, and which it skips."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -17,12 +17,16 @@ def unfused(function: Callable[[], Result], counter: Array) -> Result:
     drops `optimization_barrier` before it fuses. It does stop at a branch, here one always taken.
     """
     traced_once = jax.jit(function, inline=True)
+    return lax.platform_dependent(
+        cpu=lambda: zeros_unless(counter >= 0, traced_once), default=traced_once
+    )
 
-    def in_branch() -> Result:
-        blank = lambda: jax.tree.map(jnp.zeros_like, traced_once.eval_shape())  # noqa: E731
-        return lax.cond(counter >= 0, traced_once, blank)
 
-    return lax.platform_dependent(cpu=in_branch, default=traced_once)
+def zeros_unless(wanted: Array, function: Callable[[], Result]) -> Result:
+    """function() if that is `wanted`, and else zeros of the same shapes, without its work."""
+    traced_once = jax.jit(function, inline=True)
+    blank = lambda: jax.tree.map(jnp.zeros_like, traced_once.eval_shape())  # noqa: E731
+    return lax.cond(wanted, traced_once, blank)
 
 
 def repeat_if(wanted: Array, times: int, step: Callable[[Array, Array], Array], x: Array) -> Array:

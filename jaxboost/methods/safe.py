@@ -14,9 +14,10 @@ from jaxboost.core.method import Proposal, Round, Step, finite, search_step
 from jaxboost.kernels.linalg import solve
 from jaxboost.kernels.loops import eager_loop
 from jaxboost.methods.exact import quadratic_model, search_leaves
+from jaxboost.methods.newton_trial import suits_newton_trial, try_newton
 from jaxboost.methods.output_rates import DISPERSIONS, OUTPUT_SHARES, dispersion_shares
 from jaxboost.methods.prepared import follows_prepared_g
-from jaxboost.objectives.rows import MANY_OUTPUTS, TracedRowObjective
+from jaxboost.objectives.rows import MANY_OUTPUTS
 
 CURVATURE_FLOOR = 0.1  # of the mean |h|, added to every row's
 WOLFE = 0.45  # over 1/e, the share of the slope that a Newton step leaves on an exponential tail
@@ -67,7 +68,7 @@ def _smoothed_gradient(round: Round, no_curvature: Array) -> Array:
     the same leaf.
     """
     objective = round.objective
-    if not (_has_kinks(round) and isinstance(round.state, AutoState)):
+    if not _smooths_kinks(round):
         return round.g
     reach = round.state.leaf_size[round.outputs]
 
@@ -88,21 +89,53 @@ def safe_leaves(round: Round, leaves: Leaves) -> Array:
     """The Newton step where the loss confirms it, and else the first minimum of the loss + ½λv².
 
     Shrinkage throws most of a step away, so the smaller the rate, the looser the search. At rate 1
-    it is exact. Many outputs of a smooth loss are checked together; see `_checked_together`.
+    it is exact. A smooth loss has quicker checks: `try_newton` for one output, and
+    `_checked_together` for many.
     """
-    round = dataclasses.replace(round, g=finite(round.g))
-    slack = jnp.clip(1 - round.learning_rate, 0, 1)
+    if not suits_newton_trial(round):
+        return _searched_leaves(round, leaves)
+    step, confirmed = _newton_trial(round, leaves)
+    return lax.cond(confirmed, lambda: step.values, lambda: _searched_leaves(round, leaves))
+
+
+def safe_leaves_and_step(round: Round, leaves: Leaves) -> Step:
+    """`safe_leaves` and then `safe_step`, without taking a confirmed step twice."""
+
+    def searched() -> Step:
+        return safe_step(Proposal(round, leaves, _searched_leaves(round, leaves), jnp.ones(())))
+
+    if not suits_newton_trial(round):
+        return searched()
+    step, confirmed = _newton_trial(round, leaves)
+    return lax.cond(confirmed, lambda: step, searched)
+
+
+def _newton_trial(round: Round, leaves: Leaves) -> tuple[Step, Array]:
+    return try_newton(round, leaves, _leaf_curvature(round, abs(round.h)), WOLFE * _slack(round))
+
+
+def _slack(round: Round) -> Array:
+    return jnp.clip(1 - round.learning_rate, 0, 1)
+
+
+def _leaf_curvature(round: Round, size: Array) -> Array:
+    """Where rows interact one step serves all the leaves, so none may run far ahead."""
+    if round.objective.separable:
+        return size
+    return size + round.w * (CURVATURE_FLOOR * round.mean(size))[:, None].astype(size.dtype)
+
+
+def _searched_leaves(round: Round, leaves: Leaves) -> Array:
+    round, slack = dataclasses.replace(round, g=finite(round.g)), _slack(round)
     wolfe, tolerance = WOLFE * slack, TOLERANCE * slack
     separable, outputs = round.objective.separable, len(round.g)
     if outputs > 1 and round.h.ndim == 2 and (separable or len(leaves.weight) > 1):
-        if separable and outputs >= MANY_OUTPUTS and not _has_kinks(round):
+        if separable and outputs >= MANY_OUTPUTS and not round.objective.has_kinks:
             return _checked_together(round, leaves, 1 + slack)
         one_output = lambda k: safe_leaves(round.for_output(k), leaves.of_tree(k))[0]  # noqa: E731
         return lax.map(one_output, jnp.arange(outputs))
 
-    size = finite(abs(diagonal(round.h)))
-    if not separable:  # one step serves all the leaves, so none may run far ahead
-        size += round.w * (CURVATURE_FLOOR * round.mean(size))[:, None].astype(size.dtype)
+    size = _leaf_curvature(round, finite(abs(diagonal(round.h))))
     model = quadratic_model(round, leaves, size)
     if round.h.ndim == 3:
         (H,) = leaves.sum(finite(round.h))
@@ -195,12 +228,13 @@ def safe_step(proposal: Proposal) -> Step:
 
 def next_state(proposal: Proposal) -> AutoState:
     state, weight = proposal.round.state, proposal.leaves.weight
-    if not isinstance(state, AutoState) or weight is None:
+    if weight is None or not _smooths_kinks(proposal.round):
         return state
     size = abs(proposal.values)
     first_moment, second_moment = jnp.sum(weight * jnp.stack([size, size**2]), axis=2)
     return AutoState(finite(second_moment / first_moment))
 
 
-def _has_kinks(round: Round) -> bool:
-    return isinstance(round.objective, TracedRowObjective) and round.objective.loss.has_kinks
+def _smooths_kinks(round: Round) -> bool:
+    objective = round.objective
+    return objective.separable and objective.has_kinks and isinstance(round.state, AutoState)

@@ -36,6 +36,10 @@ class BatchObjective(Objective):
     on_targets: BoundToTargets  # the same, given y
     n_rows: int = dataclasses.field(metadata={"static": True})
 
+    @property
+    def has_kinks(self) -> bool:
+        return self.loss.has_kinks
+
     def losses(self, scores: Array) -> Array:
         return self._batch_loss(scores[:, : self.n_rows].T)[None]
 
@@ -70,6 +74,10 @@ class GroupObjective(Objective):
     buckets: tuple[LengthBucket, ...]
     position: Array  # int32[rows]: each row's place in the buckets, flattened and joined
     unit_of_row: Array  # int32[rows]
+
+    @property
+    def has_kinks(self) -> bool:
+        return any(bucket.loss.has_kinks for bucket in self.buckets)
 
     def losses(self, scores: Array) -> Array:
         losses = jnp.concatenate(self._each_group(lambda loss, _, f: loss(f), scores))

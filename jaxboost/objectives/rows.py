@@ -20,6 +20,10 @@ class TracedRowObjective(RowObjective):
     loss: TracedFunction
     first_row: Array  # this device's first, among the rows of all
 
+    @property
+    def has_kinks(self) -> bool:
+        return self.loss.has_kinks
+
     def autodiff(self, scores: Array, hessian: str, key: Array | None) -> tuple[Array, Array]:
         def exact(scores: Array) -> tuple[Array, Array]:
             return RowObjective.autodiff(self, scores, hessian, key)

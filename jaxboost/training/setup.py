@@ -18,6 +18,7 @@ from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
 from jaxboost.methods.output_rates import DISPERSIONS, RATE_SHARES, with_output_rates
 from jaxboost.methods.penalties import penalised, penalty_settings
+from jaxboost.methods.safe import safe_leaves_and_step
 from jaxboost.methods.sequential import grow_in_turn
 from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
@@ -123,6 +124,8 @@ def prepare(
         settings[DISPERSIONS] = found.astype(float)
     if options.base_learner != "tree":
         config = dataclasses.replace(config, joint_leaves=False)
+    if _steps_right_after_safe_leaves(options, loss):
+        config = dataclasses.replace(config, leaves_and_step=safe_leaves_and_step)
     row_index = None if is_named(options.rules) else _row_index(train)
     numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state), settings))
     problem = Problem._make([config, train.objective, base.learner, *numbers, row_index])
@@ -161,7 +164,24 @@ def _may_choose_full_hessian(options: Options) -> bool:
     return (
         options.rules is methods.auto
         and options.multi_strategy != "sequential"
-        and options.base_learner == "tree"
+        and _has_plain_leaves(options)
+    )
+
+
+def _steps_right_after_safe_leaves(options: Options, loss: Loss) -> bool:
+    rules = options.rules
+    return (
+        (rules.prepare, rules.leaf, rules.step) == (None, methods.safe_leaves, methods.safe_step)
+        and loss.n_outputs == 1
+        and _has_plain_leaves(options)
+        and not options.line_search
+    )
+
+
+def _has_plain_leaves(options: Options) -> bool:
+    """Whether they are constants, which no option changes after the leaf rule."""
+    return (
+        options.base_learner == "tree"
         and not (options.monotone_constraints or options.reg_alpha or options.max_delta_step)
         and options.rate_shares is None
     )
