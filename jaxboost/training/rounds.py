@@ -46,7 +46,7 @@ class Rounds:
     run: Runner
     put_rate: Callable[[float], Array]  # on the devices
     _prepared: bool = False
-    _side_by_side: SideBySide | None = None
+    _stand_ins: dict[Stage, SideBySide] = dataclasses.field(default_factory=dict)
 
     def next(self, rate: float) -> tuple[Record, np.ndarray | None]:
         """Starts the next round, whose record is ready when the devices are done.
@@ -115,13 +115,13 @@ class Rounds:
         }
         # Every part would trace a user's rules again, and a mesh's devices must keep in step.
         may_share = is_native and not runs_user_rules and self.run.devices.axis is None
-        n_parts = count_parts(1 if config.vector_leaves else outputs, length)
+        n_parts = count_parts(1 if config.vector_leaves or config.grow_in_turn else outputs, length)
         if may_share and grower is not None and n_parts > 1:
-            self._side_by_side = SideBySide.of(self.run, outputs, n_parts)
+            self._stand_ins[core.grow_trees] = SideBySide.of(self.run, outputs, n_parts)
 
     def _call(self, stage: Stage, *arguments: PyTree) -> PyTree:
-        if stage is core.grow_trees and self._side_by_side:
-            return self._side_by_side(*arguments)
+        if stage in self._stand_ins:
+            return self._stand_ins[stage](*arguments)
         return self.run(stage, *arguments)
 
     def _prepare_stages(self, rate: Array) -> None:
@@ -139,8 +139,8 @@ class Rounds:
             grower, criteria, *_ = arguments
             if isinstance(grower, TreeGrower) and criteria.score is None:
                 self.run.usages[stage] = self.run.usages[stage]._replace(runs_user_rules=False)
-            if self._side_by_side:
-                return self._side_by_side.prepare(*arguments)
+        if stage in self._stand_ins:
+            return self._stand_ins[stage].prepare(*arguments)
         return self.run.prepare(stage, *arguments)
 
     def method_digest(self) -> str:

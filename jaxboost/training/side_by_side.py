@@ -13,7 +13,6 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxboost.core.grow import GrownTree
 from jaxboost.core.objective import PyTree
@@ -22,7 +21,7 @@ from jaxboost.training.compiling import Runner, in_thread
 
 MIN_TREES_IN_PART = 8  # fewer do not repay starting another program
 MAX_PARTS = 4  # each has its own pool of histograms
-MAX_ROWS = 2**17  # with more, one tree keeps the cores busy
+MAX_ROWS = 2**17  # the gain fades as trees grow: 4% at 200,000 rows on two cores, none at 400,000
 
 
 def count_parts(n_trees: int, n_rows: int) -> int:
@@ -31,20 +30,27 @@ def count_parts(n_trees: int, n_rows: int) -> int:
     return max(1, min(n_trees // MIN_TREES_IN_PART, os.cpu_count() or 1, MAX_PARTS))
 
 
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class TreeCount:
+    """Static, since it sets the shapes of `join_trees`."""
+
+    trees: int
+
+
 @dataclasses.dataclass(frozen=True)
 class SideBySide:
     """Takes the arguments of `grow_trees`, and gives its result."""
 
     runners: list[Runner]  # one for each part, with its working memory
-    numbers: np.ndarray  # int32[trees]
     parts: np.ndarray  # int32[parts, trees in each]; the last tree fills any spare places
+    count: TreeCount
 
     @classmethod
     def of(cls, run: Runner, n_trees: int, n_parts: int) -> Self:
-        numbers = np.arange(n_trees, dtype=np.int32)
         others = [Runner(run.devices, run.kernels, run.usages) for _ in range(n_parts - 1)]
-        padded = np.pad(numbers, (0, -n_trees % n_parts), "edge")
-        return cls([run, *others], numbers, padded.reshape(n_parts, -1))
+        padded = np.pad(np.arange(n_trees, dtype=np.int32), (0, -n_trees % n_parts), "edge")
+        return cls([run, *others], padded.reshape(n_parts, -1), TreeCount(n_trees))
 
     def __call__(self, *arguments: PyTree) -> GrownTree:
         first, *others = (
@@ -54,13 +60,13 @@ class SideBySide:
         # JAX runs one thread's programs in turn, so each part is started from a thread of its own.
         started = [in_thread(functools.partial(_in_x64, part)) for part in others]
         grown = [first(), *(part.result() for part in started)]
-        return self.runners[0](join_trees, grown, self.numbers)
+        return self.runners[0](join_trees, grown, self.count)
 
     def prepare(self, *arguments: PyTree) -> GrownTree:
         """As `Runner.prepare`."""
         run = self.runners[0]
         part = run.prepare(grow_trees, *arguments, self.parts[0])
-        return run.prepare(join_trees, [part] * len(self.runners), self.numbers)
+        return run.prepare(join_trees, [part] * len(self.runners), self.count)
 
 
 def _in_x64(call: Callable[[], GrownTree]) -> GrownTree:
@@ -68,6 +74,6 @@ def _in_x64(call: Callable[[], GrownTree]) -> GrownTree:
         return call()
 
 
-def join_trees(parts: list[GrownTree], numbers: Array) -> GrownTree:
-    """One tree for each of the `numbers`, without those in the spare places."""
-    return jax.tree.map(lambda *own: jnp.concatenate(own)[: len(numbers)], *parts)
+def join_trees(parts: list[GrownTree], count: TreeCount) -> GrownTree:
+    """Without the trees in the spare places."""
+    return jax.tree.map(lambda *own: jnp.concatenate(own)[: count.trees], *parts)
