@@ -79,7 +79,10 @@ def goes_on(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
     slopes = xp.array([xp.where(bracket.trial > 0, start.slope, 0), start.slope])
     at_stake, total = abs(slopes).reshape(2, -1).sum(axis=1)
     few_left = at_stake < start.wolfe * STRAGGLERS * total
-    return (at_stake > 0) & ~(few_left & (bracket.n_trials > 0))
+    # One that has only met a steep rise cannot be left, since its next trial may be far too long.
+    low, high = map(Point._make, bracket.ends)
+    lost = (bracket.trial > 0) & (low.t == 0) & ~(high.slope <= 2 * start.slope_size)
+    return (at_stake > 0) & ~(few_left & (bracket.n_trials > 0) & ~lost.any())
 
 
 @quick_to_compile

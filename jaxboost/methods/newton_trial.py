@@ -12,6 +12,7 @@ from jaxboost.core.learner import Leaves
 from jaxboost.core.line_search import STRAGGLERS
 from jaxboost.core.method import Proposal, Round, Step, finite
 from jaxboost.kernels.fusion import zeros_unless
+from jaxboost.methods.exact import rounding_unit
 
 # Extrapolation magnifies rounding by 1/rate³, so that rate³ must be this many times the floats' ε.
 LEAST_CUBED_RATE = 200
@@ -28,31 +29,35 @@ def try_newton(round: Round, leaves: Leaves, curvature: Array, wolfe: Array) -> 
 
     They do not if a derivative or a loss is not finite, or if the rate is too small to tell.
     """
-    eps = jnp.finfo(round.scores.dtype).eps
-    can_tell = (round.learning_rate**3 > LEAST_CUBED_RATE * eps) & (wolfe > 0)
+    can_tell = (round.learning_rate**3 > LEAST_CUBED_RATE * rounding_unit(round)) & (wolfe > 0)
     return zeros_unless(can_tell, lambda: _trial(round, leaves, curvature, wolfe))
 
 
 def _trial(round: Round, leaves: Leaves, curvature: Array, wolfe: Array) -> tuple[Step, Array]:
     objective, rate, reg_lambda = round.objective, round.learning_rate, round.lambda_h[:, None]
-    G, C = leaves.sum(round.g, curvature)
+    if objective.separable:
+        G, C, H, loss = leaves.sum(round.g, curvature, round.h, objective.weigh(round.losses))
+    else:
+        G, C = leaves.sum(round.g, curvature)
     divisor = finite(C) + reg_lambda
     values = -finite(G) / jnp.where(divisor > 0, divisor, 1)
+    has_minimum = jnp.all(jnp.isfinite(C) & ((divisor > 0) | (G == 0)))
     step = Proposal(round, leaves, values, jnp.ones(())).take(1)
 
     slope, ridge = G * values, reg_lambda * values**2
     if objective.separable:  # a cubic for each leaf
-        change, H = leaves.sum(objective.weigh(step.losses - round.losses), round.h)
+        (new_loss,) = leaves.sum(objective.weigh(step.losses))
         quadratic = H * values**2 / 2
-        cubic = (change - rate * slope - rate**2 * quadratic) / rate**3
+        cubic = (new_loss - loss - rate * slope - rate**2 * quadratic) / rate**3
         slope_left = slope + 2 * quadratic + 3 * cubic + ridge
+        noise = 3 * rounding_unit(round) * abs(loss) / rate**3
     else:  # h lacks the terms between rows, so one parabola for the whole tree
         slope = slope.sum()
         quadratic = (step.change - rate * slope) / rate**2
-        slope_left = slope + 2 * quadratic + ridge.sum()
+        slope_left, noise = slope + 2 * quadratic + ridge.sum(), jnp.zeros(())
 
-    # Rounding may swamp a leaf that has next to no slope, so the tree is allowed a little excess.
+    # As in the search, stragglers may miss the condition. But none may overshoot twofold.
     excess = jnp.maximum(abs(slope_left) - wolfe * abs(slope), 0).sum()
     is_flat_enough = excess <= STRAGGLERS * wolfe * abs(slope).sum()
-    has_minimum = (jnp.isfinite(C) & ((divisor > 0) | (G == 0))).all()
-    return step, is_flat_enough & has_minimum & (step.change <= 0)
+    stays_near = jnp.all(slope_left <= abs(slope) + noise)
+    return step, has_minimum & is_flat_enough & stays_near & (step.change <= 0)

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -64,6 +65,27 @@ def test_a_leaf_that_overshoots_is_searched_although_its_shrunk_step_lowers_the_
     newton, minimum = 5, np.log(6)
     leaf = model.predict(table([6])).item() / rate
     assert abs(leaf - minimum) < (newton - minimum) / 10
+
+
+@pytest.mark.parametrize("small", [0.2, 0.02, 1e-4])
+def test_a_leaf_of_small_counts_is_searched_beside_one_of_huge_counts(small):
+    y, mean = np.repeat([1.0, 1e9], 3), np.repeat([small, 0.8e9], 3)
+    model = jb.fit(
+        poisson, table(y), y, base_margin=np.log(mean), init=0, n_estimators=1, reg_lambda=0
+    )
+    leaf = model.predict(table([1]), base_margin=np.zeros(1)).item() / 0.1
+    assert 0.5 < leaf / np.log(1 / small) < 1.5
+
+
+def test_replay_has_a_gradient_where_the_trial_overflows():
+    y = np.repeat([1.0, 1e6], 3)
+    model = jb.fit(poisson, table(y), y, init=0, n_estimators=2, reg_lambda=0)
+
+    def total(weight):
+        return jb.replay(model, poisson, table(y), y, sample_weight=weight).apply(table(y)).sum()
+
+    with jax.enable_x64(True):
+        assert np.isfinite(jax.grad(total)(jnp.ones(6))).all()
 
 
 def test_a_kinked_loss_over_a_batch_keeps_its_rate():
