@@ -18,6 +18,7 @@ from jaxboost.kernels.loops import quick_to_compile, while_loop
 MAX_TRIALS = 120
 MARGIN = 2.0**-10  # trials keep this share of the bracket from its ends, so that both close in
 STRAGGLERS = 0.1  # unfinished functions are left once they hold this · `wolfe` of all the slopes
+STEEP = 2  # times the slope's size at t = 0
 
 Probe = Callable[[Array], tuple[Array, Array]]  # t → the functions' values and slopes there
 
@@ -79,10 +80,11 @@ def goes_on(bracket: Bracket, start: Start, xp: ModuleType) -> Array:
     slopes = xp.array([xp.where(bracket.trial > 0, start.slope, 0), start.slope])
     at_stake, total = abs(slopes).reshape(2, -1).sum(axis=1)
     few_left = at_stake < start.wolfe * STRAGGLERS * total
-    # One that has only met a steep rise cannot be left, since its next trial may be far too long.
+    # A straggler's next trial goes untested, and after a steep rise or a NaN may be far too long.
     low, high = map(Point._make, bracket.ends)
-    lost = (bracket.trial > 0) & (low.t == 0) & ~(high.slope <= 2 * start.slope_size)
-    return (at_stake > 0) & ~(few_left & (bracket.n_trials > 0) & ~lost.any())
+    is_gentle = high.slope <= STEEP * start.slope_size
+    can_be_left = xp.all((bracket.trial == 0) | (low.t > 0) | is_gentle)
+    return (at_stake > 0) & ~(few_left & can_be_left & (bracket.n_trials > 0))
 
 
 @quick_to_compile

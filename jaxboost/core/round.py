@@ -169,7 +169,7 @@ class Config:
     grow_in_turn: Callable | None  # replaces stage 2: updates F after each output's tree
     joint_splits: bool  # whether one call of the split rule serves the trees of all the outputs
     joint_leaves: bool  # see `learner.joint_leaves`
-    leaves_and_step: Callable | None = None  # gives what the two rules would, with less work
+    leaves_and_step: Callable | None = None  # stands for both rules, to share their work
 
 
 class Problem(NamedTuple):

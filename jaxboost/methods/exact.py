@@ -53,7 +53,7 @@ def exact_leaves(round: Round, leaves: Leaves) -> Array:
 
     def unsettled(carry: tuple[Array, Array, Array]) -> Array:
         new, old, sweeps = carry
-        moving = abs(new - old).max(1) > rounding_unit(round) ** 0.5 * abs(new).max(1)
+        moving = abs(new - old).max(1) > _eps(round) ** 0.5 * abs(new).max(1)
         return (sweeps == 0) | (moving.any() & (sweeps < MAX_SWEEPS))
 
     return lax.while_loop(unsettled, sweep, (values, values, jnp.int32(0)))[0]
@@ -102,11 +102,11 @@ def search_leaves(
         loss = jnp.full_like(loss, objective.total(round.losses))
     slope, size = jnp.sum(model.G * step, axis=0), jnp.sum(model.G_size * abs(step), axis=0)
     value, curved = loss + ridge(jnp.zeros_like(slope))[0], model.curved.all(0)
-    at_zero = Start(value, slope, size, rounding_unit(round), curved, wolfe, tolerance)
+    at_zero = Start(value, slope, size, _eps(round), curved, wolfe, tolerance)
     return objective.first_minimum(probe, at_zero) * step
 
 
-def rounding_unit(round: Round) -> float:
+def _eps(round: Round) -> float:
     return float(jnp.finfo(round.scores.dtype).eps)
 
 

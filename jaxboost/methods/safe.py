@@ -13,8 +13,7 @@ from jaxboost.core.learner import Leaves, joint_leaves
 from jaxboost.core.method import Proposal, Round, Step, finite, search_step
 from jaxboost.kernels.linalg import solve
 from jaxboost.kernels.loops import eager_loop
-from jaxboost.methods.exact import quadratic_model, search_leaves
-from jaxboost.methods.newton_trial import suits_newton_trial, try_newton
+from jaxboost.methods.exact import Quadratic, quadratic_model, search_leaves
 from jaxboost.methods.output_rates import DISPERSIONS, OUTPUT_SHARES, dispersion_shares
 from jaxboost.methods.prepared import follows_prepared_g
 from jaxboost.objectives.rows import MANY_OUTPUTS
@@ -27,13 +26,14 @@ MAX_CUTS = 8
 
 
 class AutoState(NamedTuple):
-    """What `safe_step` tells the next round's `safe_splits`. Without it they work, less well."""
+    """What one round tells the next. Without it the rules work, less well."""
 
     leaf_size: Array | np.ndarray  # [outputs]: typical of the last round's leaves, before shrinkage
+    step_length: Array | np.ndarray  # from the last search of `newton_first`, or 0 before any
 
 
 def first_state(scores: np.ndarray) -> AutoState:
-    return AutoState(np.zeros(len(scores)))
+    return AutoState(np.zeros(len(scores)), np.zeros(()))
 
 
 def safe_splits(round: Round) -> Criterion:
@@ -89,45 +89,9 @@ def safe_leaves(round: Round, leaves: Leaves) -> Array:
     """The Newton step where the loss confirms it, and else the first minimum of the loss + ½λv².
 
     Shrinkage throws most of a step away, so the smaller the rate, the looser the search. At rate 1
-    it is exact. A smooth loss has quicker checks: `try_newton` for one output, and
-    `_checked_together` for many.
+    it is exact. Many outputs of a smooth loss are checked together; see `_checked_together`.
     """
-    if not suits_newton_trial(round):
-        return _searched_leaves(round, leaves)
-    step, confirmed = _newton_trial(round, leaves)
-    return lax.cond(confirmed, lambda: step.values, lambda: _searched_leaves(round, leaves))
-
-
-def safe_leaves_and_step(round: Round, leaves: Leaves) -> Step:
-    """`safe_leaves` and then `safe_step`, without taking a confirmed step twice."""
-
-    def searched() -> Step:
-        return safe_step(Proposal(round, leaves, _searched_leaves(round, leaves), jnp.ones(())))
-
-    if not suits_newton_trial(round):
-        return searched()
-    step, confirmed = _newton_trial(round, leaves)
-    return lax.cond(confirmed, lambda: step, searched)
-
-
-def _newton_trial(round: Round, leaves: Leaves) -> tuple[Step, Array]:
-    return try_newton(round, leaves, _leaf_curvature(round, abs(round.h)), WOLFE * _slack(round))
-
-
-def _slack(round: Round) -> Array:
-    return jnp.clip(1 - round.learning_rate, 0, 1)
-
-
-def _leaf_curvature(round: Round, size: Array) -> Array:
-    """Where rows interact one step serves all the leaves, so none may run far ahead."""
-    if round.objective.separable:
-        return size
-    return size + round.w * (CURVATURE_FLOOR * round.mean(size))[:, None].astype(size.dtype)
-
-
-def _searched_leaves(round: Round, leaves: Leaves) -> Array:
-    round, slack = dataclasses.replace(round, g=finite(round.g)), _slack(round)
-    wolfe, tolerance = WOLFE * slack, TOLERANCE * slack
+    round, slack = dataclasses.replace(round, g=finite(round.g)), slack_of(round)
     separable, outputs = round.objective.separable, len(round.g)
     if outputs > 1 and round.h.ndim == 2 and (separable or len(leaves.weight) > 1):
         if separable and outputs >= MANY_OUTPUTS and not round.objective.has_kinks:
@@ -135,7 +99,24 @@ def _searched_leaves(round: Round, leaves: Leaves) -> Array:
         one_output = lambda k: safe_leaves(round.for_output(k), leaves.of_tree(k))[0]  # noqa: E731
         return lax.map(one_output, jnp.arange(outputs))
 
-    size = _leaf_curvature(round, finite(abs(diagonal(round.h))))
+    model = newton_model(round, leaves)
+    if not separable:
+        return model.step * whole_step_length(round, leaves, model.step)
+    # A kink is found only by narrowing the bracket, which takes many trials to do closely.
+    tolerance = jnp.where(model.curved.all(0), TOLERANCE, WOLFE / 2) * slack
+    return search_leaves(round, leaves, model, 0.0, WOLFE * slack, tolerance)
+
+
+def slack_of(round: Round) -> Array:
+    """The share of a step that shrinkage throws away."""
+    return jnp.clip(1 - round.learning_rate, 0, 1)
+
+
+def newton_model(round: Round, leaves: Leaves) -> Quadratic:
+    """Its step is Newton's, on |h|. The round's g must be finite."""
+    size = finite(abs(diagonal(round.h)))
+    if not round.objective.separable:  # one step serves all the leaves, so none may run far ahead
+        size += round.w * (CURVATURE_FLOOR * round.mean(size))[:, None].astype(size.dtype)
     model = quadratic_model(round, leaves, size)
     if round.h.ndim == 3:
         (H,) = leaves.sum(finite(round.h))
@@ -143,12 +124,13 @@ def _searched_leaves(round: Round, leaves: Leaves) -> Array:
         shift = round.lambda_h[:, None] + 1e3 * jnp.finfo(size.dtype).eps * abs(diagonal(H))
         newton = -solve(H, shift, model.G)
         model = model._replace(step=jnp.where(jnp.isfinite(newton).all(0), newton, model.step))
-    if separable:
-        # A kink is found only by narrowing the bracket, which takes many trials to do closely.
-        tolerance = jnp.where(model.curved.all(0), tolerance, wolfe / 2)
-        return search_leaves(round, leaves, model, 0.0, wolfe, tolerance)
-    ridge = jnp.sum(round.lambda_h[:, None] * model.step**2)
-    return model.step * search_step(round, leaves.spread(model.step), ridge, wolfe, tolerance)
+    return model
+
+
+def whole_step_length(round: Round, leaves: Leaves, values: Array) -> Array:
+    """Where rows interact, the one factor for all the values. It is 1 if the loss confirms them."""
+    ridge, slack = jnp.sum(round.lambda_h[:, None] * values**2), slack_of(round)
+    return search_step(round, leaves.spread(values), ridge, WOLFE * slack, TOLERANCE * slack)
 
 
 def _checked_together(round: Round, leaves: Leaves, allowance: Array) -> Array:
@@ -232,7 +214,7 @@ def next_state(proposal: Proposal) -> AutoState:
         return state
     size = abs(proposal.values)
     first_moment, second_moment = jnp.sum(weight * jnp.stack([size, size**2]), axis=2)
-    return AutoState(finite(second_moment / first_moment))
+    return state._replace(leaf_size=finite(second_moment / first_moment))
 
 
 def _smooths_kinks(round: Round) -> bool:

@@ -16,9 +16,9 @@ from jaxboost.core.sampling import Sample
 from jaxboost.data.rows import Rows, margin_scores
 from jaxboost.losses.loss import Loss
 from jaxboost.methods import checking
+from jaxboost.methods.newton_first import newton_first
 from jaxboost.methods.output_rates import DISPERSIONS, RATE_SHARES, with_output_rates
 from jaxboost.methods.penalties import penalised, penalty_settings
-from jaxboost.methods.safe import safe_leaves_and_step
 from jaxboost.methods.sequential import grow_in_turn
 from jaxboost.model.forest import Forest
 from jaxboost.model.linear import Linear
@@ -124,8 +124,8 @@ def prepare(
         settings[DISPERSIONS] = found.astype(float)
     if options.base_learner != "tree":
         config = dataclasses.replace(config, joint_leaves=False)
-    if _steps_right_after_safe_leaves(options, loss):
-        config = dataclasses.replace(config, leaves_and_step=safe_leaves_and_step)
+    if _may_take_newton_first(options, train):
+        config = dataclasses.replace(config, leaves_and_step=newton_first)
     row_index = None if is_named(options.rules) else _row_index(train)
     numbers = train.put_shared((lambda_w, lambda_h, np.uint32(options.random_state), settings))
     problem = Problem._make([config, train.objective, base.learner, *numbers, row_index])
@@ -168,11 +168,13 @@ def _may_choose_full_hessian(options: Options) -> bool:
     )
 
 
-def _steps_right_after_safe_leaves(options: Options, loss: Loss) -> bool:
-    rules = options.rules
+def _may_take_newton_first(options: Options, train: BoundLoss) -> bool:
+    rules, objective = options.rules, train.objective
     return (
         (rules.prepare, rules.leaf, rules.step) == (None, methods.safe_leaves, methods.safe_step)
-        and loss.n_outputs == 1
+        and rules.state is methods.auto.state
+        and train.binder.loss.n_outputs == 1
+        and not (objective.separable or objective.has_kinks)
         and _has_plain_leaves(options)
         and not options.line_search
     )

@@ -69,15 +69,12 @@ def test_stops_when_the_fall_is_lost_in_rounding():
     assert 30 < minimise(lambda t: np.exp(-t), lambda t: -np.exp(-t)).best < 40
 
 
-@pytest.mark.parametrize(
-    ("share", "rise", "is_finished"), [(0.01, 1 / 30, False), (0.01, 1, True), (0.2, 1, True)]
-)
-def test_a_loose_search_leaves_only_gentle_functions_with_little_at_stake(share, rise, is_finished):
+@pytest.mark.parametrize(("share", "is_finished"), [(0.01, False), (0.2, True)])
+def test_a_loose_search_leaves_only_functions_with_little_at_stake(share, is_finished):
     # The first is done in one trial. The second falls to a kink at 0.3, and then rises.
     def probe(t):
-        past = t[1] - 0.3
-        kinked = share * (-past if past < 0 else rise * (30 * past**2 + 9 * past))
-        slope = share * (-1 if past < 0 else rise * (60 * past + 9))
+        kinked = share * (0.3 - t[1] if t[1] < 0.3 else (t[1] - 0.3) ** 2 + 0.5 * (t[1] - 0.3))
+        slope = share * (-1 if t[1] < 0.3 else 2 * (t[1] - 0.3) + 0.5)
         return np.array([(t[0] - 1) ** 2 / 2, kinked]), np.array([t[0] - 1, slope])
 
     value, slope = np.array([0.5, 0.3 * share]), np.array([-1, -share])

@@ -43,6 +43,14 @@ def test_poisson_with_rare_huge_counts_never_rises():
     assert losses[-1] < 0.99 * np.mean(y - y * np.log(np.maximum(y, 1)))
 
 
+@pytest.mark.parametrize("small", [0.2, 0.02, 1e-4])
+def test_a_leaf_of_small_counts_is_searched_beside_one_of_huge_counts(small):
+    y, margin = np.repeat([1.0, 1e9], 3), np.log(np.repeat([small, 0.8e9], 3))
+    model = jb.fit(poisson, table(y), y, base_margin=margin, init=0, n_estimators=1, reg_lambda=0)
+    leaf = model.predict(table([1]), base_margin=np.zeros(1)).item() / 0.1
+    assert 0.5 < leaf / np.log(1 / small) < 1.5
+
+
 @pytest.mark.parametrize("loss", [squared, absolute])
 @pytest.mark.parametrize(("scale", "shift"), [(1e-8, 0), (1e12, 0), (1, 1e9), (1e-100, 0)])
 def test_the_fit_scales_and_shifts_with_the_target(loss, scale, shift):

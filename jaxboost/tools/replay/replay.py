@@ -17,6 +17,7 @@ from jaxboost.core.objective import Objective
 from jaxboost.core.round import Problem, RoundLog
 from jaxboost.losses.loss import Loss, as_loss
 from jaxboost.methods.checking import first_state
+from jaxboost.methods.newton_first import SEARCHED
 from jaxboost.methods.output_rates import OUTPUT_RATES, OUTPUT_SHARES
 from jaxboost.model.forest import Forest
 from jaxboost.model.model import Model
@@ -77,7 +78,10 @@ def replay(
         constant = refit_constant(objective, margin, constant)
     if model.n_estimators:
         schedule = Schedule(
-            _rates(model, learning_rate), _step_shares(model, method), _output_shares(model)
+            rate=_rates(model, learning_rate),
+            step_share=_step_shares(model, method),
+            output_shares=_recorded(model, OUTPUT_SHARES),
+            searched=_recorded(model, SEARCHED),
         )
         refit = _refit_named_rounds if is_named(method) else refit_rounds
         logs = refit(
@@ -97,7 +101,7 @@ def replay(
         forest=forest,
         link=loss.link or model.link,
         needs_margin=base_margin is not None,
-        history={key: x for key, x in model.history.items() if key == OUTPUT_SHARES},
+        history={key: x for key, x in model.history.items() if key in (OUTPUT_SHARES, SEARCHED)},
     )
 
 
@@ -187,10 +191,10 @@ def _step_shares(model: Model, method: Method) -> Array | None:
     return (rho > 0).astype(float) if model.recipe.line_search else rho
 
 
-def _output_shares(model: Model) -> Array | None:
-    if OUTPUT_SHARES not in model.history:
+def _recorded(model: Model, key: str) -> Array | None:
+    if key not in model.history:
         return None
-    return _floats(model.history[OUTPUT_SHARES][: model.n_estimators])
+    return _floats(model.history[key][: model.n_estimators])
 
 
 def _rates(model: Model, learning_rate: ArrayLike | Callable[[int], ArrayLike] | None) -> Array:

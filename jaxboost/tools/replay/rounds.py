@@ -16,6 +16,7 @@ from jaxboost.core.objective import PyTree
 from jaxboost.core.round import Problem, RoundLog, State, boost
 from jaxboost.data.padding import next_power
 from jaxboost.kernels.layout import Tree
+from jaxboost.methods.newton_first import recorded_leaves
 from jaxboost.model.model import Model
 from jaxboost.model.traced import Routes
 from jaxboost.tools.replay.search import SAVED
@@ -61,6 +62,7 @@ class Schedule(NamedTuple):
     rate: Array
     step_share: Array | None  # of ρ, as `safe_step` left it; None runs the method's own step rule
     output_shares: Array | None  # [outputs]: of the rate, if `safe_step` slowed a dispersion
+    searched: Array | None  # whether `newton_first` searched, if the fit used it
 
 
 def refit_rounds(
@@ -81,6 +83,9 @@ def refit_rounds(
         if given.step_share is not None:
             step = functools.partial(_recorded_step, given.step_share, given.output_shares)
             method = dataclasses.replace(method, step=step)
+        if given.searched is not None:
+            leaf = functools.partial(recorded_leaves, given.searched)
+            method = dataclasses.replace(method, leaf=leaf)
         replayed = problem._replace(config=dataclasses.replace(config, method=method))
         sample = draw_sample(sampler, objective.weight, objective.unit_weight, state.n_rounds)
         state, _, log = boost(replayed, trees, state, sample, given.rate, call_stage)
