@@ -259,7 +259,8 @@ def main() -> None:
         fastest = min(seconds.keys() - {"jaxboost"}, key=seconds.__getitem__)
         ratios[job] = seconds[fastest] / seconds["jaxboost"]
         times = " | ".join(f"{seconds[name]:.3f}" if name in seconds else "" for name in names)
-        excess = (losses["jaxboost"] - losses[fastest]) / abs(losses[fastest])
+        best = min(losses[name] for name in losses if name != "jaxboost")
+        excess = (losses["jaxboost"] - best) / abs(best)
         print(
             f"| {job} | {times} | {ratios[job]:.2f}× | {excess:+.1%} |".replace("+nan%", ""),
             flush=True,
