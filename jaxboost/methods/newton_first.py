@@ -6,6 +6,7 @@ search again whenever that loss is not what the leaves promised.
 """
 
 import dataclasses
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -13,6 +14,7 @@ from jax import Array, lax
 from jaxboost.core.learner import Leaves
 from jaxboost.core.method import Proposal, Round, Step, finite
 from jaxboost.kernels.fusion import zeros_unless
+from jaxboost.methods.exact import Quadratic
 from jaxboost.methods.safe import (
     WOLFE,
     newton_model,
@@ -23,22 +25,26 @@ from jaxboost.methods.safe import (
 )
 
 SEARCHED = "auto_searched"  # in `history`: 1 if the round searched, which `replay` follows
+REPLAY_LEEWAY = 2  # so that rounding cannot fail a step that passed in training
+
+
+class Promise(NamedTuple):
+    """What the quadratic model says of the loss along t · Newton's step."""
+
+    slope: Array  # at t = 0
+    ridge: Array  # the curvature that λ adds
+    allowed: Array  # the most slope that may be left at t = 1: the strong Wolfe condition
 
 
 def newton_first(round: Round, leaves: Leaves) -> Step:
     """Stands for `safe_leaves` and then `safe_step`, for one output."""
-    round, rate, one = _with_finite_g(round), round.learning_rate, jnp.ones(())
+    round, one = _with_finite_g(round), jnp.ones(())
     model = newton_model(round, leaves)
-    slope = jnp.sum(model.G * model.step)
-    ridge = jnp.sum(round.lambda_h[:, None] * model.step**2)
-    allowed = WOLFE * slack_of(round) * abs(slope)
+    promise = _promise(round, model)
 
     def take_newton() -> tuple[Step, Array]:
-        # The parabola slope·t + ½·curvature·t² that meets the loss's change at t = rate.
         step = Proposal(round, leaves, model.step, one).take(one)
-        curvature = 2 * (step.change - rate * slope) / rate**2
-        slope_left = slope + curvature + ridge  # at t = 1, for the strong Wolfe condition
-        return step, (abs(slope_left) <= allowed) & (step.change <= 0)
+        return step, (_slope_left(round, promise, step) <= promise.allowed) & (step.change <= 0)
 
     def search() -> Step:
         length = whole_step_length(round, leaves, model.step)
@@ -46,9 +52,9 @@ def newton_first(round: Round, leaves: Leaves) -> Step:
         return step._replace(state=step.state._replace(step_length=length))
 
     rounding = jnp.finfo(round.scores.dtype).eps * abs(round.objective.total(round.losses))
-    is_measurable = 2 * rounding / rate**2 < allowed
+    is_measurable = 2 * rounding / round.learning_rate**2 < promise.allowed
     # If λ sets the step, the loss may be straight as far as the shrunk step, and turn just after.
-    follows_curvature = ridge < abs(slope) / 2
+    follows_curvature = promise.ridge < abs(promise.slope) / 2
     is_worth_trying = (round.state.step_length == 1) & is_measurable & follows_curvature
     newton, confirmed = zeros_unless(is_worth_trying, take_newton)
     step = lax.cond(confirmed, lambda: newton, search)
@@ -56,12 +62,29 @@ def newton_first(round: Round, leaves: Leaves) -> Step:
 
 
 def recorded_leaves(searched: Array, round: Round, leaves: Leaves) -> Array:
-    """The leaves of a round of `newton_first` that is known to have `searched`, or not."""
-    return lax.cond(
-        searched > 0,
-        lambda: safe_leaves(round, leaves),
-        lambda: newton_model(_with_finite_g(round), leaves).step,
-    )
+    """The leaves of a round of `newton_first` that is known to have `searched`, or not.
+
+    New labels or a new rate can make Newton's step too long, so it is tested again.
+    """
+    round, one = _with_finite_g(round), jnp.ones(())
+    model = newton_model(round, leaves)
+    promise = _promise(round, model)
+    step = Proposal(round, leaves, model.step, one).take(one)
+    holds = _slope_left(round, promise, step) <= REPLAY_LEEWAY * promise.allowed
+    return lax.cond((searched == 0) & holds, lambda: model.step, lambda: safe_leaves(round, leaves))
+
+
+def _promise(round: Round, model: Quadratic) -> Promise:
+    slope = jnp.sum(model.G * model.step)
+    ridge = jnp.sum(round.lambda_h[:, None] * model.step**2)
+    return Promise(slope, ridge, WOLFE * slack_of(round) * abs(slope))
+
+
+def _slope_left(round: Round, promise: Promise, step: Step) -> Array:
+    """Its size at t = 1, on the parabola that meets the loss's change at t = rate."""
+    rate = round.learning_rate
+    curvature = 2 * (step.change - rate * promise.slope) / rate**2
+    return abs(promise.slope + curvature + promise.ridge)
 
 
 def _with_finite_g(round: Round) -> Round:

@@ -88,3 +88,19 @@ def test_replay_searches_in_the_same_rounds():
         at = float(model.recipe.lambda_h[0])
         difference = float(mean_score(at + 1e-5) - mean_score(at - 1e-5)) / 2e-5
         assert float(jax.grad(mean_score)(at)) == pytest.approx(difference, rel=1e-4)
+
+
+@pytest.mark.parametrize("rate", [0.5, 1.0])
+def test_replay_searches_where_new_labels_make_newton_overshoot(rate):
+    rng, loss = np.random.default_rng(0), over_batch(poisson)
+    X = rng.normal(size=(400, 5))
+    log_mean = X[:, 0] + np.sin(2 * X[:, 1]) * X[:, 2]
+    counts = rng.poisson(np.exp(log_mean)).astype(float)
+    changed = np.where(log_mean == log_mean.min(), 1000, counts)
+
+    def replayed_loss(method):
+        model = jb.fit(loss, X, counts, method=method, n_estimators=30, max_depth=3)
+        f = jb.replay(model, loss, X, changed, learning_rate=rate, method=method).predict(X)
+        return np.mean(np.exp(f) - changed * f)
+
+    assert replayed_loss(jb.methods.auto) == pytest.approx(replayed_loss(ALWAYS_SEARCHES), rel=0.05)
